@@ -1,0 +1,68 @@
+"""`hivjax rebound ...`."""
+
+from typing import Annotated
+
+import typer
+
+import hivjax
+from hivjax.cli import options as shared
+from hivjax.cli.options import flag, option, whole_number
+from hivjax.cli.running import run
+
+app = typer.Typer(help="Viral rebound after a treatment interruption.", no_args_is_help=True)
+
+_MODEL, _ROWS = "Model", "Rows to use"
+
+
+@app.command()
+def simulate(
+    rate: Annotated[float, option("Successful reactivations per day.")],
+    growth: Annotated[float, option("Exponential growth rate per day.")],
+    v0: Annotated[float, option("Copies/mL that one reactivation adds.")],
+    limit: Annotated[float | None, option("Load that counts as rebound (default 50).")] = None,
+    paths: Annotated[int | None, option("People to simulate (default 1e5).", "N", parser=whole_number)] = None,
+    method: Annotated[str | None, option("Draw from the exact law (default), or follow events.", "law|events")] = None,
+    washout: Annotated[float | None, option("Days before a reactivation can take hold.")] = None,
+    clone_sd: Annotated[float | None, option("Sd of the growth rate among one person's clones.")] = None,
+    rate_sd: Annotated[float | None, option("Sd of log rate between people.")] = None,
+    growth_sd: Annotated[float | None, option("Sd of log growth between people.")] = None,
+    out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+) -> None:
+    """Simulate days to rebound."""
+    run(hivjax.rebound.simulate, locals())
+
+
+@app.command()
+def fit(
+    table: shared.Table,
+    covariate: Annotated[list[str] | None, option("Acts on rate and growth. Repeatable.", "NAME", _MODEL)] = None,
+    rate_covariate: Annotated[list[str] | None, option("Acts on the rate only.", "NAME", _MODEL)] = None,
+    growth_covariate: Annotated[list[str] | None, option("Acts on growth only.", "NAME", _MODEL)] = None,
+    categorical: Annotated[list[str] | None, option("This covariate's numbers are labels.", "NAME", _MODEL)] = None,
+    model: Annotated[str | None, option("exact (default), diffusion, spaced, single or acute.", "NAME", _MODEL)] = None,
+    threshold: Annotated[float | None, option("Load that defines rebound (default: the limit).", "N", _MODEL)] = None,
+    washout: Annotated[float | None, option("Days before a reactivation can take hold.", "DAYS", _MODEL)] = None,
+    never_rebound: Annotated[bool, flag("--never-rebound", "Estimate a fraction that never does.", _MODEL)] = False,
+    prior: Annotated[list[str] | None, option("Such as v0=0.1,0.5. Repeatable.", "NAME=NUMBERS", _MODEL)] = None,
+    until: Annotated[str | None, option("Each person's last day (default: their peak).", "COLUMN", _ROWS)] = None,
+    all_rows: Annotated[bool, flag("--all-rows", "Use every row after the interruption.", _ROWS)] = False,
+    stop: Annotated[str | None, option("When therapy stopped (default day 0).", "DAY|DATE|first", _ROWS)] = None,
+    column: shared.Column = None,
+    limit: shared.Limit = None,
+    decimal: shared.Decimal = None,
+    date_order: shared.DateOrder = None,
+    chains: shared.Chains = None,
+    warmup: shared.Warmup = None,
+    draws: shared.Draws = None,
+    max_draws: shared.MaxDraws = None,
+    min_ess: shared.MinEss = None,
+    out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+) -> None:
+    """Fit reactivation rates, growth rates and rebound days to viral loads."""
+    run(hivjax.rebound.fit, locals(), "hivjax-fit")

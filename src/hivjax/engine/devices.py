@@ -1,0 +1,107 @@
+"""Where work runs: the JAX settings of a public call, and independent pieces spread over devices."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+from platformdirs import user_cache_path
+
+from hivjax.errors import InputError, check_choice
+
+Piece = TypeVar("Piece")
+Answer = TypeVar("Answer")
+
+DEVICE_CHOICES = ("auto", "cpu", "gpu")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The local devices of one kind. A CPU is listed once for each core that may be used."""
+
+    slots: tuple[Any, ...]
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.slots[0].platform == "cpu"
+
+    def describe(self) -> str:
+        count = len(self.slots)
+        return f"cpu ({count} cores)" if self.is_cpu else f"gpu ({count} x {self.slots[0].device_kind})"
+
+    def map(self, work: Callable[[Piece], Answer], pieces: Iterable[Piece]) -> Iterator[Answer]:
+        """`work` on every piece, one slot each, in order and with few answers held at a time."""
+        free: SimpleQueue[Any] = SimpleQueue()
+        for slot in self.slots:
+            free.put(slot)
+
+        def run(piece: Piece) -> Answer:
+            slot = free.get()
+            try:
+                with jax.enable_x64(True), jax.default_device(slot):  # threads inherit neither
+                    return jax.device_get(work(piece))
+            finally:
+                free.put(slot)
+
+        pending: deque[Future[Answer]] = deque()
+        pool = ThreadPoolExecutor(len(self.slots))
+        try:
+            for piece in pieces:
+                pending.append(pool.submit(run, piece))
+                if len(pending) > 4 * len(self.slots):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def find_hardware(device: str) -> Hardware:
+    check_choice("device", device, DEVICE_CHOICES)
+    try:
+        devices = jax.local_devices(backend=None if device == "auto" else device)
+    except RuntimeError:
+        raise InputError(
+            "device is gpu, but JAX finds no GPU. Install the `cuda` extra on a machine with an "
+            "NVIDIA GPU, or use --device cpu."
+        ) from None
+    if devices[0].platform == "cpu" and len(devices) == 1:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        devices = devices * (cores or 1)
+    return Hardware(tuple(devices))
+
+
+@contextmanager
+def _compilation_cache() -> Iterator[None]:
+    """Keeps compiled kernels on disk, unless the caller has a JAX cache of their own."""
+    folder = os.environ.get("HIVJAX_CACHE_DIR", str(user_cache_path("hivjax")))
+    if not folder or jax.config.values["jax_compilation_cache_dir"]:
+        yield
+        return
+    settings = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0}
+    before = {name: jax.config.values[name] for name in settings}
+
+    def apply(values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    apply(settings)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+@contextmanager
+def computing(device: str) -> Iterator[Hardware]:
+    """The settings under which every public function runs; all are undone on leaving."""
+    hardware = find_hardware(device)
+    with _compilation_cache(), jax.enable_x64(True), jax.default_device(hardware.slots[0]):
+        yield hardware

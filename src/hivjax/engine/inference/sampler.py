@@ -1,0 +1,146 @@
+"""The one sampler driver: warm up, then sample each data set until it passes or its budget ends."""
+
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from hivjax.engine.devices import Hardware
+from hivjax.engine.inference.chains import BLOCK, Block, Orders, advance, outputs
+from hivjax.engine.inference.lanes import Lanes
+from hivjax.engine.inference.posterior import Posterior, Settings
+from hivjax.engine.inference.target import Model
+from hivjax.engine.inference.transport import train
+
+_TRAINING_STEPS = 4000
+# Share of the warm-up, gain of the step-size search, and whether the metric is renewed afterwards.
+_WINDOWS = ((0.1, 0.5, False), (0.25, 0.2, True), (0.4, 0.1, True), (0.25, 0.05, False))
+_ACCEPTANCE = 0.9
+_RETRIES = 4
+_RETRY_SHRINK = 0.55
+
+
+@dataclass
+class _Run:
+    """The chains of one data set. They share one step size and metric, adapted on all their draws."""
+
+    settings: Settings
+    rng: np.random.Generator
+    position: np.ndarray
+    variance: np.ndarray
+    step_size: float = 0.2
+    wanted: int = 0
+    retries: int = 0
+    gradients: int = 0
+    blocks: list[Block] = field(default_factory=list)
+    answer: Posterior | None = None
+
+    @property
+    def missing(self) -> int:
+        return self.wanted - sum(block.steps.shape[1] for block in self.blocks)
+
+    def orders(self, gain: float) -> Any:
+        key = self.rng.integers(2**32, size=2, dtype=np.uint32)
+        values = (min(self.missing, BLOCK), self.step_size, self.variance, gain, _ACCEPTANCE, key)
+        return Orders._make(map(np.asarray, values))
+
+    def take(self, block: Block, gain: float) -> None:
+        count = min(self.missing, BLOCK)
+        block = Block._make(rows[:, :count] for rows in block)
+        self.blocks.append(block)
+        self.position = np.asarray(block.position[:, -1])
+        self.gradients += int(block.steps.sum())
+        if gain:
+            self.step_size = float(np.exp(np.log(block.step_size[:, count // 2 :]).mean()))
+
+    def drawn(self) -> Block:
+        return Block._make(np.concatenate(parts, axis=1) for parts in zip(*self.blocks, strict=True))
+
+    def renew_metric(self) -> None:
+        """Balances the spread of the draws against that of their gradients; both would be 1 if normal."""
+        drawn = self.drawn()
+        weight = drawn.steps.size / (drawn.steps.size + 10)
+        spread, stiffness = (weight * rows.var(axis=(0, 1)) + 1 - weight for rows in drawn[:2])
+        self.variance = np.nan_to_num(np.sqrt(spread / stiffness), nan=1.0)
+
+    def decide(self, posterior: Posterior) -> None:
+        """Keeps a posterior that passes or is out of budget; otherwise orders more or finer sampling."""
+        if posterior.too_divergent and self.retries < _RETRIES:
+            self.retries += 1
+            self.step_size *= _RETRY_SHRINK
+            self.blocks = []
+        elif not posterior.mixed and self.wanted < self.settings.max_draws:
+            self.wanted = min(BLOCK * int(np.ceil(1.6 * self.wanted / BLOCK)), self.settings.max_draws)
+        else:
+            self.answer = posterior
+
+
+def data_generator(seed: int, data: Any) -> np.random.Generator:
+    """A stream that depends on the seed and the data alone, not on a data set's place in a batch."""
+    digest = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(data)))
+    return np.random.default_rng([seed, digest])
+
+
+def learn_transports(lanes: Lanes, model: Model, datasets: Sequence[Any], rngs: Sequence[Any]) -> list[Any]:
+    keys = [rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs]
+    arguments = [(data, key, np.asarray(_TRAINING_STEPS)) for data, key in zip(datasets, keys, strict=True)]
+    return lanes.each(train, (model,), arguments)
+
+
+def sample(
+    model: Model, datasets: Sequence[Any], settings: Settings, hardware: Hardware, update: Callable[..., None]
+) -> list[Posterior]:
+    """Posteriors of equally shaped data sets. No data set's draws depend on any other's."""
+    started, lanes = time.perf_counter(), Lanes(hardware, settings.vectorised)
+    rngs = [data_generator(settings.seed, data) for data in datasets]
+    update(note="learning the posterior's shape")
+    transports = learn_transports(lanes, model, datasets, rngs)
+    size = transports[0].size
+    runs = [_Run(settings, rng, rng.normal(size=(settings.chains, size)), np.ones(size)) for rng in rngs]
+    fixed = list(zip(datasets, transports, strict=True))
+
+    def fill(stage: str, gain: float) -> None:
+        while any(active := [run.missing > 0 for run in runs]):
+            update(note=f"{stage}, {max(run.missing for run in runs)} iterations to go")
+            shared = [(*pair, run.orders(gain)) for pair, run in zip(fixed, runs, strict=True)]
+            own = [(run.position, np.arange(settings.chains)) for run in runs]
+            blocks = lanes.each_chain(advance, (model, settings.algorithm), shared, own, active)
+            for run, block, is_active in zip(runs, blocks, active, strict=True):
+                if is_active:
+                    run.take(block, gain)
+
+    for share, gain, renew in _WINDOWS:
+        for run in runs:
+            run.blocks, run.wanted = [], max(round(share * settings.warmup), 1)
+        fill("warming up", gain)
+        for run in runs if renew else ():
+            run.renew_metric()
+
+    def assess(index: int) -> Posterior:
+        drawn = runs[index].drawn()
+        statistics = {name: np.asarray(getattr(drawn, name)) for name in ("diverging", "energy", "step_size")}
+        statistics["n_steps"] = np.asarray(drawn.steps)
+        draws = at_positions(model, *fixed[index], np.asarray(drawn.position))
+        return Posterior.from_chains(draws, statistics, datasets[index].present, settings)
+
+    for run in runs:
+        run.blocks, run.wanted = [], settings.draws
+    while waiting := [index for index, run in enumerate(runs) if run.answer is None]:
+        fill("sampling", 0.0)
+        for index, posterior in zip(waiting, lanes.on_host(assess, waiting), strict=True):
+            posterior.effort.update(gradients=runs[index].gradients, seconds=time.perf_counter() - started)
+            runs[index].decide(posterior)
+    return [run.answer for run in runs if run.answer]
+
+
+def at_positions(model: Model, data: Any, transport: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
+    """The model's outputs at positions shaped (chain, draw, size), in pieces of one compiled shape."""
+    flat, piece = positions.reshape(-1, positions.shape[2]), 5 * BLOCK
+    padded = np.resize(flat, (-(-len(flat) // piece), piece, flat.shape[1]))
+    pieces = jax.device_get([outputs(model, data, transport, rows) for rows in padded])
+    joined = {name: np.concatenate([part[name] for part in pieces])[: len(flat)] for name in pieces[0]}
+    return {name: rows.reshape(positions.shape[:2] + rows.shape[1:]) for name, rows in joined.items()}

@@ -1,0 +1,30 @@
+"""Progress of long work on stderr: a bar on a terminal, an occasional line in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress
+
+_QUIET_SECONDS = 5.0
+
+
+@contextmanager
+def progress(label: str, total: float | None) -> Iterator[Callable[..., None]]:
+    """Yields `update(advance=0, note=None)`."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    last_line = time.monotonic()
+    bar = Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+    with bar:
+        task = bar.add_task(label, total=total)
+
+        def update(advance: float = 0, note: str | None = None) -> None:
+            nonlocal last_line
+            bar.update(task, advance=advance, description=f"{label}: {note}" if note else None)
+            if bar.disable and time.monotonic() - last_line > _QUIET_SECONDS:
+                state = bar.tasks[0]
+                console.print(state.description + (f" ({state.percentage:.0f} %)" if total else ""))
+                last_line = time.monotonic()
+
+        yield update

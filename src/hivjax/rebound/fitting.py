@@ -1,0 +1,161 @@
+"""`rebound fit`: from a table of viral loads to a posterior and its report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hivjax.engine.devices import Hardware, find_hardware
+from hivjax.engine.inference.posterior import PASSING, POINTWISE, Settings
+from hivjax.engine.inference.sampler import sample
+from hivjax.engine.progress import progress
+from hivjax.errors import InputError, check_choice, check_numbers
+from hivjax.rebound.model import MODELS, ReboundModel
+from hivjax.rebound.phase import USED
+from hivjax.rebound.priors import PriorChoices, choose_priors
+from hivjax.rebound.study import NO_VISITS, UNSUPPRESSED, Choices, Study, pack, padded_shape, select_study
+from hivjax.results import posteriors
+from hivjax.results.command import Destination, command, recordable
+from hivjax.results.result import Result
+from hivjax.tables.files import Source
+from hivjax.tables.loads import read_loads
+
+Names = str | Sequence[str]
+
+
+def _listed(*names: Names) -> list[str]:
+    return [name for group in names for name in ([group] if isinstance(group, str) else group)]
+
+
+@command("rebound fit")
+def fit(
+    table: Source,
+    *,
+    covariate: Names = (),
+    rate_covariate: Names = (),
+    growth_covariate: Names = (),
+    categorical: Names = (),
+    model: str = "exact",
+    until: str | None = None,
+    all_rows: bool = False,
+    stop: str | float | None = None,
+    threshold: float | None = None,
+    washout: float = 0.0,
+    never_rebound: bool = False,
+    prior: PriorChoices | None = None,
+    column: Mapping[str, str] | None = None,
+    limit: float | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    max_draws: int = 10_000,
+    min_ess: int = 400,
+    out: Destination = None,
+    overwrite: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+) -> Result:
+    """Fits the hierarchical rebound model to viral loads measured after a treatment interruption.
+
+    Args:
+        table: A path or a DataFrame. `column`, `limit`, `decimal` and `date_order` help to read it.
+        covariate: Columns that act on both rate and growth; `rate_covariate` and `growth_covariate` act on one.
+        categorical: Covariates whose numbers are labels.
+        model: "exact", "diffusion", "spaced" or "single"; or "acute" for growth after infection.
+        until: A column with each person's last day to use, in place of the automatic growth phase.
+        all_rows: Use every row after the interruption.
+        stop: The day or date when therapy stopped, or "first" for each person's first row.
+        threshold: The load that defines the day of rebound; by default the commonest assay limit.
+        washout: Days before a reactivation can take hold.
+        never_rebound: Also estimate a fraction of people who never rebound.
+        prior: Priors to change, such as {"v0": (0.1, 0.5)} for a median and an sd of the log.
+        draws: Draws per chain. By default sampling goes on until it converges or reaches `max_draws`.
+    """
+    check_choice("model", model, MODELS)
+    acute = model == "acute"
+    if acute and (rate_covariate or never_rebound or washout):
+        raise InputError(
+            "The acute model has no reactivations, so no rate covariate, washout or never-rebound fraction."
+        )
+    if until and all_rows:
+        raise InputError("Give until or all_rows, not both.")
+    on_growth, categorical = _listed(covariate, growth_covariate), _listed(categorical)
+    on_rate = [] if acute else _listed(covariate, rate_covariate)
+    if unused := [name for name in categorical if name not in on_rate + on_growth]:
+        raise InputError(f"{unused[0]} is named as categorical but is not a covariate. Add --covariate {unused[0]}.")
+    choices = Choices(
+        rate_covariates=on_rate,
+        growth_covariates=on_growth,
+        categorical=categorical,
+        until=until,
+        all_rows=all_rows,
+        stop=stop,
+        threshold=None if threshold is None else float(check_numbers("threshold", threshold)),
+        washout=float(check_numbers("washout", washout, zero=True)),
+        acute=acute,
+    )
+    priors, hardware = choose_priors(prior), find_hardware(device)
+    loads = read_loads(table, column=column, limit=limit, decimal=decimal, date_order=date_order)
+    sampling: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "max_draws": max_draws}
+    settings = Settings.choose(hardware, 1, seed=seed, min_ess=min_ess, **sampling)
+    study = select_study(loads, loads.visits.index, choices)
+    result = _fit_one(study, ReboundModel(model, never_rebound), priors, settings, hardware)
+    result.run |= {"input_sha256": loads.sheet.digest, "model": model, "notes": loads.notes + result.run["notes"]}
+    return result
+
+
+def effect_terms(study: Study) -> dict[str, dict[int, str]]:
+    """For each vector of effects, the places and names of the terms that act there."""
+    return {
+        f"{name}_effect": {place: term.name for place, term in enumerate(study.terms) if study.terms_of(name)[place]}
+        for name in ("rate", "growth")
+    }
+
+
+def _notes(study: Study) -> list[str]:
+    notes = []
+    for role in (UNSUPPRESSED, NO_VISITS):
+        if len(ids := study.visits.id[study.visits.role == role].unique()):
+            notes.append(f"Left out, {role}: {', '.join(ids)}.")
+    accounted = study.visits.role.isin([USED, UNSUPPRESSED, NO_VISITS]).groupby(study.visits.id).any()
+    if not accounted.all():
+        notes.append(f"Left out, {NO_VISITS}: {', '.join(accounted.index[~accounted])}.")
+    if not study.people.all() and not study.choices.acute:
+        notes.append(f"No rebound seen, kept as censored: {', '.join(study.people.index[~study.people])}.")
+    return notes
+
+
+def _fit_one(
+    study: Study, model: ReboundModel, priors: dict[str, np.ndarray], settings: Settings, hardware: Hardware
+) -> Result:
+    with progress("Fitting", None) as update:
+        (posterior,) = sample(model, [pack(study, padded_shape([study.shape()]), priors)], settings, hardware, update)
+    ids, terms, rows = list(study.people.index), effect_terms(study), study.observations()
+    check = posteriors.diagnostics(posterior)
+    summary = posteriors.summary_table(posteriors.summary_rows(posteriors.describe_draws(posterior), ids, terms))
+    summary = summary.assign(method=settings.algorithm, status=check["status"])
+    pointwise = posterior.draws[POINTWISE][:, :, rows.slot, rows.person]
+    draws = posteriors.draws_tree(posterior, ids, terms, pointwise, rows[["id", "day", "viral_load", "censored"]])
+    run = {
+        "diagnostics": recordable(check),
+        "priors": recordable(priors),
+        "threshold": study.threshold,
+        "washout": study.choices.washout,
+        "terms": {
+            term.name: {"covariate": term.covariate, "centre": term.centre, "reference": term.reference}
+            for term in study.terms
+        },
+        "notes": _notes(study),
+        "failures": [] if check["status"] in PASSING else [posteriors.explain_failure(check, settings.min_ess)],
+    }
+
+    def describe() -> Any:
+        from hivjax.rebound.reports.fit import fit_report  # deferred: matplotlib is slow to import
+
+        return fit_report(study, model.law, priors, summary, draws, check)
+
+    visits: pd.DataFrame = study.visits.rename_axis("row").reset_index()
+    return Result(summary, draws, {"visits": visits}, run, describe)

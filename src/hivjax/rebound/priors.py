@@ -1,0 +1,70 @@
+"""Priors of the rebound model. The defaults are Table 2 of van Dorp et al. 2020."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import stats
+
+from hivjax.errors import InputError, check_choice
+
+PriorChoices = Mapping[str, str | float | Sequence[float]]
+
+_LOG_NORMAL, _NORMAL, _HALF_NORMAL, _BETA = "MEDIAN,SD_OF_LOG", "MEAN,SD", "SCALE", "A,B"
+_DEFAULTS: dict[str, tuple[str, tuple[float, ...]]] = {
+    "rate": (_LOG_NORMAL, (1.0, 1.0)),
+    "growth": (_LOG_NORMAL, (1.0, 1.0)),
+    "v0": (_LOG_NORMAL, (np.exp(-1), 1.0)),
+    "capacity": (_LOG_NORMAL, (1e5, 2 * np.log(10))),
+    "rate_sd": (_HALF_NORMAL, (1.0,)),
+    "growth_sd": (_HALF_NORMAL, (1.0,)),
+    "capacity_sd": (_HALF_NORMAL, (2 * np.log(10),)),
+    "residual_sd": (_HALF_NORMAL, (0.5 / np.log(10),)),
+    "rate_effect": (_NORMAL, (0.0, 1.0)),
+    "growth_effect": (_NORMAL, (0.0, 1.0)),
+    "never_fraction": (_BETA, (1.0, 3.0)),
+    "detection_day": (_HALF_NORMAL, (10.0,)),
+    "detection_day_sd": (_HALF_NORMAL, (5.0,)),
+}
+
+
+def _parse(name: str, choice: str | float | Sequence[float]) -> np.ndarray:
+    check_choice("A prior's name", name, _DEFAULTS)
+    form, default = _DEFAULTS[name]
+    try:
+        numbers = np.array(choice.split(",") if isinstance(choice, str) else choice, float).ravel()
+    except (TypeError, ValueError):
+        numbers = np.array([])
+    positive = {_LOG_NORMAL: numbers[:1], _BETA: numbers}.get(form, numbers[: int(name == "residual_sd")])
+    valid = len(numbers) == len(default) and np.isfinite(numbers).all() and numbers[-1] >= 0 and (positive > 0).all()
+    if not valid:
+        example = ",".join(f"{number:.3g}" for number in default)
+        raise InputError(f"The prior of {name} must be {form}, such as {name}={example}; {choice!r} is not.")
+    return numbers
+
+
+def choose_priors(choices: PriorChoices | None) -> dict[str, np.ndarray]:
+    defaults = {name: np.array(numbers) for name, (_, numbers) in _DEFAULTS.items()}
+    return defaults | {name: _parse(name, choice) for name, choice in (choices or {}).items()}
+
+
+def prior_quantile(name: str, numbers: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    form, score = _DEFAULTS[name][0], stats.norm.ppf(probability)
+    if form == _LOG_NORMAL:
+        return numbers[0] * np.exp(numbers[1] * score)
+    if form == _NORMAL:
+        return numbers[0] + numbers[1] * score
+    return stats.beta.ppf(probability, *numbers) if form == _BETA else numbers[0] * stats.halfnorm.ppf(probability)
+
+
+def is_log_normal(name: str) -> bool:
+    return _DEFAULTS[name][0] == _LOG_NORMAL
+
+
+def describe_prior(name: str, numbers: np.ndarray) -> str:
+    wording = {
+        _LOG_NORMAL: "log-normal, median {:.3g}, sd of log {:.3g}",
+        _NORMAL: "normal, mean {:.3g}, sd {:.3g}",
+        _HALF_NORMAL: "half-normal, scale {:.3g}",
+        _BETA: "Beta({:.3g}, {:.3g})",
+    }
+    return wording[_DEFAULTS[name][0]].format(*numbers)

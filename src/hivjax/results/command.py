@@ -1,0 +1,83 @@
+"""What all public functions share: the destination check, JAX settings, provenance and saving."""
+
+import hashlib
+import inspect
+import math
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from functools import wraps
+from importlib.metadata import version
+from typing import Any, ParamSpec
+
+import numpy as np
+import pandas as pd
+
+from hivjax.engine.devices import computing
+from hivjax.engine.jobs import discard_checkpoints
+from hivjax.engine.random import seed_key
+from hivjax.results.folders import check_destination
+from hivjax.results.result import Result
+
+Destination = str | os.PathLike[str] | None
+Options = ParamSpec("Options")
+
+_LIBRARIES = ("hivjax", "jax", "jaxlib", "numpyro", "optax", "numpy", "scipy", "pandas", "xarray")
+_LONGEST_RECORDED = 1000
+
+
+def recordable(value: Any) -> Any:
+    """An option as JSON. Tables and long arrays are named by their size."""
+    if isinstance(value, Mapping):
+        return {str(key): recordable(item) for key, item in value.items()}
+    if isinstance(value, pd.DataFrame):
+        return f"DataFrame of {len(value)} rows"
+    if isinstance(value, Result):
+        return f"Result of {value.run.get('command')}"
+    if isinstance(value, list | tuple):
+        return [recordable(item) for item in value]
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        if array.size > _LONGEST_RECORDED:
+            return f"array of {array.size}, sha256 {hashlib.sha256(array.tobytes()).hexdigest()}"
+        return recordable(array.tolist())
+    plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return value if plain else str(value)
+
+
+def command(name: str) -> Callable[[Callable[Options, Result]], Callable[Options, Result]]:
+    """Wraps a function that has the options `out`, `overwrite`, `seed` and `device`."""
+
+    def decorate(function: Callable[Options, Result]) -> Callable[Options, Result]:
+        @wraps(function)
+        def run(*args: Options.args, **kwargs: Options.kwargs) -> Result:
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            options = dict(bound.arguments)
+            out, overwrite = options.pop("out"), options.pop("overwrite")
+            seed_key(options["seed"])
+            if out is not None:
+                check_destination(out, overwrite)
+            started, clock, cpu = datetime.now(UTC), time.perf_counter(), time.process_time()
+            with computing(options["device"]) as hardware:
+                result = function(*args, **kwargs)
+            result.run |= {
+                "command": name,
+                "options": recordable(options),
+                "seed": int(options["seed"]),
+                "input_sha256": result.run.get("input_sha256"),
+                "device": hardware.describe(),
+                "versions": {"python": platform.python_version()} | {item: version(item) for item in _LIBRARIES},
+                "started": started.isoformat(timespec="seconds"),
+                "timings": {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - cpu},
+            }
+            if out is not None and not result.run.get("unfinished"):
+                result.save(out, overwrite=overwrite)
+                discard_checkpoints(out, result.run.pop("job", None))
+            return result
+
+        return run
+
+    return decorate

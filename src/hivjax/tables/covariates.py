@@ -1,0 +1,67 @@
+"""Columns that describe people, as the numeric terms of a regression."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hivjax.errors import InputError
+from hivjax.tables import values
+from hivjax.tables.files import cell_text, describe_rows
+
+_REFERENCE_LEVELS = ("control", "placebo", "untreated", "sham", "none", "no", "false")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A numeric covariate in sd from its mean, or one level of a category against the reference level."""
+
+    name: str
+    covariate: str
+    values: np.ndarray
+    centre: float = 0.0
+    unit: float = 1.0
+    reference: str = ""
+
+
+def per_person(column: pd.Series, ids: pd.Series, *, required: bool = True) -> pd.Series:
+    """The one value that each id has in `column`; it may be written in just one of that id's rows."""
+    grouped = column.groupby(ids)
+    if (changing := grouped.nunique() > 1).any():
+        person = changing.idxmax()
+        rows = describe_rows(column[ids == person].dropna().drop_duplicates())
+        raise InputError(f"Column {column.name} must have one value per person, but id {person} has {rows}.")
+    found = grouped.first()
+    if required and found.isna().any():
+        raise InputError(f"Column {column.name} has no value for id {', '.join(found.index[found.isna()][:5])}.")
+    return found
+
+
+def covariate_terms(
+    name: str, cells: pd.Series, ids: pd.Series, people: Collection[str], mark: str | None, categorical: bool
+) -> list[Term]:
+    """The terms of one covariate, for `people` in their order."""
+    cells, ids = cells[ids.isin(people)], ids[ids.isin(people)]
+    given = ~values.tidy(cells).isin(values.MISSING - {"none"})
+    number = values.numbers(cells, mark, strict=False)
+    words = given & number.isna()
+    if not categorical and words.any() and number.notna().any():
+        raise InputError(
+            f"Covariate {name} mixes numbers with text: {describe_rows(cells[words])}. "
+            f"Correct those cells, or use --categorical {name}."
+        )
+    categorical = categorical or bool(words.any())
+    column = cells.astype(object).map(cell_text).where(given) if categorical else number
+    if categorical:
+        column = column.groupby(column.str.casefold()).transform("min")  # Control and control are one level
+    found = per_person(column, ids)[list(people)]
+    if found.nunique() < 2:
+        raise InputError(f"Covariate {name} is {cell_text(found.iloc[0])} for everyone, so it can have no effect.")
+    if not categorical:
+        centre, unit = float(found.mean()), float(found.std())
+        return [Term(name, name, (found.to_numpy(float) - centre) / unit, centre, unit)]
+    reference, *levels = sorted(found.unique(), key=lambda level: (level.casefold() not in _REFERENCE_LEVELS, level))
+    if len(levels) > 1 and len(levels) + 1 == len(found):
+        raise InputError(f"Covariate {name} has a different level for every person, so it explains nothing.")
+    return [Term(f"{name}={level}", name, (found == level).to_numpy(float), reference=reference) for level in levels]

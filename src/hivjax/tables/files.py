@@ -1,0 +1,179 @@
+"""A user's file or DataFrame as a grid of cells under recognised column names."""
+
+import csv
+import hashlib
+import io
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pandas as pd
+
+from hivjax.errors import InputError
+
+Source = str | os.PathLike[str] | pd.DataFrame
+
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_HEADER_DEPTH = 50
+MAX_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`cells` keeps the file's own headers, and is indexed by the row numbers that the user sees."""
+
+    cells: pd.DataFrame
+    headers: dict[str, str]  # our name for a column -> the file's
+    digest: str
+    separator: str | None = None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.headers
+
+    def __getitem__(self, name: str) -> pd.Series:
+        return self.cells[self.headers[name]]
+
+
+def plain(header: str) -> str:
+    """A header without its case, punctuation and bracketed unit."""
+    return re.sub(r"[\W_]+", "", re.sub(r"[(\[].*", "", header).casefold())
+
+
+def find_column(headers: Collection[str], name: str) -> str:
+    """The header that the user means by `name`."""
+    for spelling in (str, str.casefold, plain):
+        matches = [header for header in headers if spelling(header) == spelling(name.strip())]
+        if len(matches) == 1:
+            return matches[0]
+    raise InputError(f"There is no single column named {name!r}. The columns are: {', '.join(headers)}.")
+
+
+def cell_text(value: Any) -> str:
+    """A typed cell as text; whole numbers lose the `.0` that spreadsheets give them."""
+    if pd.isna(value):
+        return ""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+def describe_rows(cells: pd.Series, most: int = 5) -> str:
+    """`row 3 ('TND'), row 4 ('0')` for the offending cells of a column."""
+    listed = ", ".join(f"row {row} ({cell_text(cell)!r})" for row, cell in cells.head(most).items())
+    return listed + (f" and {len(cells) - most} more" if len(cells) > most else "")
+
+
+def _header_row(rows: Sequence[Sequence[Any]], known: Collection[str]) -> tuple[int, int]:
+    """The row with the most known names, which passes over titles; and a score for choosing grids."""
+    counts = [sum(plain(cell_text(cell)) in known for cell in row) for row in rows[:_HEADER_DEPTH]]
+    return (counts.index(max(counts)), max(counts)) if counts else (0, 0)
+
+
+def _split(text: str, separator: str) -> Any:
+    return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+
+
+def _text_rows(content: bytes, known: Collection[str]) -> tuple[list[list[str]], str]:
+    decoded = charset_normalizer.from_bytes(content).best()
+    if decoded is None:
+        raise InputError("The file is not text. Save it as CSV, TSV, Excel (.xlsx) or Parquet.")
+    text = str(decoded)
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = list(_split(text[:20_000], separator))
+        row, count = _header_row(rows, known)
+        return count, len(rows[row]) if rows and separator != " " else 0
+
+    separator = max(_SEPARATORS, key=merit)
+    return list(_split(text, separator)), separator
+
+
+def _workbook_rows(content: bytes, known: Collection[str]) -> list[list[Any]]:
+    sheets = pd.read_excel(
+        io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
+    )
+    grids = {name: sheet.to_numpy().tolist() for name, sheet in sheets.items()}
+    tables = [name for name, grid in grids.items() if _header_row(grid, known)[1] >= 2]
+    if len(tables) > 1:
+        raise InputError(f"Sheets {', '.join(map(str, tables))} all hold such a table. Put the rows on one sheet.")
+    return grids[tables[0] if tables else next(iter(grids))]
+
+
+def _below_header(rows: Sequence[Sequence[Any]], known: Collection[str]) -> pd.DataFrame:
+    if not any(rows):
+        raise InputError("The file is empty.")
+    top, _ = _header_row(rows, known)
+    headers = [cell_text(cell) for cell in rows[top]]
+    body = {}
+    for number, row in enumerate(rows[top + 1 :], start=top + 2):
+        if any(cell_text(cell) for cell in row[len(headers) :]):
+            raise InputError(
+                f"Row {number} has {len(row)} cells but the header has {len(headers)}. "
+                "Put quotes around values that contain the separator."
+            )
+        comment = bool(row) and str(row[0]).startswith("#") and not any(map(cell_text, row[1:]))
+        if not comment and list(row) != list(rows[top]):
+            body[number] = [*row, *[""] * len(headers)][: len(headers)]
+    return pd.DataFrame(list(body.values()), index=list(body), columns=headers, dtype=object)
+
+
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    unnamed = not any(name and name not in frame.columns for name in frame.index.names)
+    frame = frame.reset_index(drop=unnamed)
+    return frame.set_axis(frame.index + 1).set_axis([cell_text(name) for name in frame.columns], axis=1)
+
+
+def _load(path: Path, known: Collection[str]) -> tuple[pd.DataFrame, bytes, str | None]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a table.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        if path.suffix.lower() == ".parquet":
+            return _numbered(pd.read_parquet(io.BytesIO(content))), content, None
+        if path.suffix.lower() in _WORKBOOKS:
+            return _below_header(_workbook_rows(content, known), known), content, None
+        rows, separator = _text_rows(content, known)
+        return _below_header(rows, known), content, separator
+    except InputError:
+        raise
+    except Exception as error:  # each parser has its own family of errors for a damaged file
+        raise InputError(f"Cannot read {path} as a table: {error}") from None
+
+
+def _match(headers: list[str], aliases: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> dict[str, str]:
+    if unknown := [name for name in chosen if name not in aliases]:
+        raise InputError(f"--column {unknown[0]}=... names none of this table's columns: {', '.join(aliases)}.")
+    found = {ours: find_column(headers, theirs) for ours, theirs in chosen.items()}
+    for ours, others in aliases.items():
+        free = [header for header in headers if header not in found.values() and ours not in found]
+        matches = [h for h in free if plain(h) == plain(ours)] or [h for h in free if plain(h) in others]
+        if len(matches) > 1:
+            raise InputError(f"Columns {' and '.join(matches)} could each be {ours}. Choose with --column {ours}=NAME.")
+        if matches:
+            found[ours] = matches[0]
+    return found
+
+
+def read_sheet(source: Source, aliases: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> Sheet:
+    """`aliases` lists the usual spellings of each of our columns; `chosen` is the user's own mapping."""
+    if isinstance(source, pd.DataFrame):
+        cells, content, separator = _numbered(source), source.to_csv().encode(), None
+    elif isinstance(source, str | os.PathLike):
+        names = [*aliases, *chosen.values(), *(name for others in aliases.values() for name in others)]
+        cells, content, separator = _load(Path(source).expanduser(), set(map(plain, names)))
+    else:
+        raise InputError(f"A table must be a path or a pandas DataFrame, not {type(source).__name__}.")
+    cells = cells.loc[:, cells.columns != ""]
+    if cells.columns.has_duplicates:
+        raise InputError(f"Two columns are named {cells.columns[cells.columns.duplicated()][0]!r}. Rename one.")
+    cells = cells[(cells.astype(object).map(cell_text) != "").any(axis=1)]
+    if cells.empty:
+        raise InputError("The table has no rows under its header.")
+    headers = _match(list(cells.columns), aliases, chosen)
+    return Sheet(cells, headers, hashlib.sha256(content).hexdigest(), separator)

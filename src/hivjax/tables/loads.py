@@ -1,0 +1,148 @@
+"""The viral-load table: one checked row per visit."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from hivjax.errors import InputError, check_choice, check_numbers
+from hivjax.tables import values
+from hivjax.tables.files import Sheet, Source, cell_text, describe_rows, find_column, plain, read_sheet
+from hivjax.tables.readings import read_measurements
+
+_ALIASES = {
+    "id": "subject subjectid subjid usubjid patient patientid patid pid ptid participant participantid person "
+    "animal animalid monkey macaque",
+    "day": "days t time studyday visitday timepoint week weeks studyweek",
+    "date": "visitdate sampledate collectiondate drawdate",
+    "viral_load": "vl pvl dv load rna hivrna hiv1rna sivrna plasmaviralload copies copiesml viralloadcopiesml",
+    "log10_viral_load": "log10vl logvl log10rna logrna log10load logviralload log10hivrna log10copiesml",
+    "censored": "cens cc censoring blq bloq",
+    "limit": "lod llod loq lloq detectionlimit assaylimit",
+    "art": "onart therapy",
+    "stop": "stopdate stopday artstop artstopdate atistart atidate",
+    "mdv": "",
+}
+_DAYS_IN = {r"week|\bwks?\b": 7.0, r"hour|\bh(rs?)?\b": 1 / 24}
+
+
+@dataclass(frozen=True)
+class ViralLoads:
+    """`visits` has `group, id, day, viral_load, censored, art, stop`, indexed by the file's row numbers.
+
+    A censored row holds its limit. A row without a load stays, with NaN, since it may switch therapy.
+    """
+
+    visits: pd.DataFrame
+    sheet: Sheet
+    mark: str | None
+    date_order: str | None
+    origins: pd.Series | None  # for dated tables: the date that each row's day counts from
+    notes: list[str] = field(default_factory=list)
+
+    def cells(self, name: str) -> pd.Series:
+        """Any column of the file, for the rows of `visits`."""
+        return self.sheet.cells.loc[self.visits.index, find_column(list(self.sheet.cells.columns), name)]
+
+    def on_day_axis(self, cells: pd.Series) -> pd.Series:
+        """Days or dates, whichever the table uses, as values comparable to `day`."""
+        if self.origins is None:
+            return values.numbers(cells, self.mark) * _days_per_unit(self.sheet.headers["day"])
+        return values.dates(cells, self.date_order) - self.origins[cells.index]
+
+
+def _days_per_unit(header: str) -> float:
+    if re.search(r"month|year", header, re.IGNORECASE):
+        raise InputError(f"Column {header} is not in days or weeks. Give the visits as days or dates.")
+    return next((days for unit, days in _DAYS_IN.items() if re.search(unit, header, re.IGNORECASE)), 1.0)
+
+
+def _labels(cells: pd.Series) -> pd.Series:
+    text = cells.astype(object).map(cell_text)
+    if (text == "").any():
+        raise InputError(f"Column {cells.name} is empty in {describe_rows(cells[text == ''])}. Fill in every row.")
+    spellings = pd.Series(text.unique())
+    if (clash := spellings[spellings.str.casefold().duplicated(keep=False)]).size:
+        raise InputError(
+            f"Column {cells.name} has {', '.join(clash[:4])}, which differ only in case. Use one spelling."
+        )
+    return text
+
+
+def _require_columns(sheet: Sheet) -> None:
+    for ours, other in (("day", "date"), ("viral_load", "log10_viral_load")):
+        if ours not in sheet and other not in sheet:
+            raise InputError(
+                f"The table has no {ours} or {other} column; its columns are: {', '.join(sheet.cells.columns)}. "
+                f"Name it with --column {ours}=NAME."
+            )
+
+
+def _without_repeats(visits: pd.DataFrame, sheet: Sheet, notes: list[str]) -> pd.DataFrame:
+    loaded = visits[visits.viral_load.notna()]
+    copies = loaded.index[loaded.duplicated()]
+    if len(copies):
+        notes.append(f"Skipped exact repeats of earlier rows: {', '.join(map(str, copies[:10]))}.")
+    loaded = loaded.drop(copies)
+    clashes = loaded[loaded.duplicated(["group", "id", "day"], keep=False)]
+    if len(clashes):
+        first = clashes.sort_values(["group", "id", "day"], kind="stable").head(2)
+        fix = "Keep one load per visit" if "id" in sheet else "Name the people's column with --column id=NAME"
+        raise InputError(
+            f"Rows {first.index[0]} and {first.index[1]} give different loads for id {first.id.iloc[0]} "
+            f"on day {first.day.iloc[0]:g}. {fix}."
+        )
+    return visits.drop(copies)
+
+
+def read_loads(
+    table: Source,
+    *,
+    column: Mapping[str, str] | None = None,
+    limit: float | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    by: str | None = None,
+) -> ViralLoads:
+    """Reads and checks a table. Under `by`, the same id may stand in several groups."""
+    check_choice("decimal", decimal or "point", ("point", "comma"))
+    check_choice("date_order", date_order or "dmy", ("dmy", "mdy"))
+    limit = None if limit is None else float(check_numbers("limit", limit))
+    chosen = dict(column or {})
+    sheet = read_sheet(table, {ours: others.split() for ours, others in _ALIASES.items()}, chosen)
+    for pair in (("day", "date"), ("viral_load", "log10_viral_load")):
+        for named, rival in (pair, pair[::-1]):
+            if named in chosen and rival not in chosen:
+                sheet.headers.pop(rival, None)
+    if "date" in sheet and "day" in sheet and plain(sheet.headers["day"]) == "time":
+        del sheet.headers["day"]  # beside a date, this is the time of day
+    _require_columns(sheet)
+    numeric = [sheet[name] for name in ("day", "viral_load", "log10_viral_load", "limit") if name in sheet]
+    mark = {"point": ".", "comma": ","}[decimal] if decimal else values.decimal_mark(numeric)
+
+    notes: list[str] = []
+    visits = read_measurements(sheet, mark, limit, notes)
+    visits.insert(0, "id", _labels(sheet["id"]) if "id" in sheet else "1")
+    visits.insert(0, "group", _labels(sheet.cells[find_column(list(sheet.cells.columns), by)]) if by else "")
+    origins = None
+    if "day" in sheet:
+        times, unit = sheet["day"], _days_per_unit(sheet.headers["day"])
+        visits.insert(2, "day", values.numbers(times, mark) * unit)
+        if unit != 1:
+            notes.append(f"Column {times.name} was converted to days.")
+    else:
+        times = sheet["date"]
+        days = values.dates(times, date_order)
+        origins = days.groupby([visits.group, visits.id]).transform("min")
+        visits.insert(2, "day", days - origins)
+        notes.append("Dates were read as days from each person's first date.")
+    if (timeless := visits.day.isna() & visits.viral_load.notna()).any():
+        raise InputError(f"Column {times.name} is empty in {describe_rows(times[timeless])}, where there is a load.")
+    therapy = values.YES_NO | {"on": 1, "off": 0}
+    visits["art"] = values.flags(sheet["art"], therapy, "1 (on therapy) or 0 (off)") if "art" in sheet else np.nan
+    visits = _without_repeats(visits[visits.day.notna()], sheet, notes).sort_values(["group", "id", "day"])
+    loads = ViralLoads(visits, sheet, mark, date_order, origins, notes)
+    visits["stop"] = loads.on_day_axis(sheet["stop"][visits.index]) if "stop" in sheet else np.nan
+    return loads
