@@ -1,5 +1,8 @@
 """`hivjax demo`: the workflow on a simulated cohort."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +10,8 @@ from hivjax.rebound.cohorts import simulate_cohort
 from hivjax.rebound.fitting import fit
 from hivjax.results.command import Destination, command
 from hivjax.results.result import Result
+from hivjax.trials.power import run as run_trial
+from hivjax.trials.sizing import size
 
 TRUTH = {
     "rate": 0.25,
@@ -30,14 +35,47 @@ def demo_cohort() -> pd.DataFrame:
     return table.rename(columns={"covariate": "art_delay"}).round({"viral_load": 0})
 
 
+DESIGN: dict[str, Any] = {
+    "trials": 10_000,
+    "arms": {"control": {"size": 50}, "treated": {"size": 50, "rate_ratio": 0.5}},
+    "protocol": {
+        "visit_every_days": 7,
+        "follow_up_days": 84,
+        "assay_sd": 0.2,
+        "restart_load": 1000,
+        "restart_visits": 2,
+    },
+}
+
+
 @command("demo")
 def demo(*, out: Destination = None, overwrite: bool = False, seed: int = 0, device: str = "auto") -> Result:
-    """Fits the bundled simulated cohort, which is saved with the result as an example of an input table."""
+    """Fits the bundled simulated cohort, then sizes a trial of a therapy that halves the reactivation rate.
+
+    The cohort is saved with the result as cohort.csv, an example of an input table.
+    """
     cohort = demo_cohort()
-    result = fit(cohort, covariate="art_delay", seed=seed, device=device)
-    result.tables["cohort"] = cohort
+    fitted = fit(cohort, covariate="art_delay", seed=seed, device=device)
     truth = ", ".join(f"{name} {value:g}" for name, value in TRUTH.items())
-    result.run["notes"].insert(
-        0, f"The cohort is simulated; art_delay is weeks from infection to therapy. True values: {truth}."
-    )
-    return result
+    notes = [f"The cohort is simulated; art_delay is weeks from infection to therapy. True values: {truth}."]
+    run, tables = fitted.run | {"notes": notes + fitted.run["notes"]}, fitted.tables | {"cohort": cohort}
+    if not fitted.passed:
+        return Result(fitted.summary, fitted.draws, tables, run, fitted.content)
+
+    design = DESIGN | {"population": {"posterior": fitted}}
+    sized = size(design, seed=seed, device=device)
+    resized = {name: arm | {"size": int(sized.summary.estimate[1])} for name, arm in DESIGN["arms"].items()}
+    powered = run_trial(design | {"arms": resized}, seed=seed, device=device)
+    trial = pd.concat([sized.summary[sized.summary.quantity.str.endswith("size")], powered.summary])
+    summary = pd.concat([fitted.summary, trial.drop(columns="trials")], ignore_index=True).fillna({"status": ""})
+
+    def describe() -> Any:
+        first, second = (result.content() for result in (fitted, sized))  # type: ignore[operator]
+        first.title = "From a rebound fit to the size of the next trial"
+        first.answer = [*first.answer, "To test a therapy that halves the reactivation rate, " + second.answer[0]]
+        first.sections += [
+            replace(section, title=f"Next trial: {section.title.lower()}") for section in second.sections
+        ]
+        return first
+
+    return Result(summary, fitted.draws, tables | sized.tables, run | {"design": DESIGN}, describe)

@@ -8,11 +8,12 @@ import typer
 
 import hivjax
 from hivjax.cli import options as shared
-from hivjax.cli import rebound
+from hivjax.cli import rebound, trial
 from hivjax.cli.running import run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(rebound.app, name="rebound")
+app.add_typer(trial.app, name="trial")
 
 
 def _print_version(asked: bool) -> None:
@@ -34,7 +35,7 @@ def _hivjax(
 def demo(
     out: shared.Out = None, overwrite: shared.Overwrite = False, seed: shared.Seed = None, device: shared.Device = None
 ) -> None:
-    """Fit a bundled simulated cohort."""
+    """Fit a bundled simulated cohort, then size a trial from that fit."""
     run(hivjax.demo, locals(), "hivjax-demo")
 
 

@@ -25,6 +25,8 @@ Out = Annotated[Path | None, option("Folder for summary.csv, draws.nc, report.ht
 Overwrite = Annotated[bool, flag("--overwrite", "Replace an earlier result in that folder.", "Output")]
 Seed = Annotated[int | None, option("Seed of all random numbers (default 0).", "N", "Running")]
 Device = Annotated[str | None, option("Where to compute (default auto).", "auto|cpu|gpu", "Running")]
+Shard = Annotated[str | None, option("Run share K of N; the last to finish writes the result.", "K/N", "Running")]
+Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS", "Running")]
 
 _TABLE = "Reading the table"
 Table = Annotated[Path, typer.Argument(help="CSV, TSV, Excel or Parquet.", metavar="FILE", show_default=False)]
@@ -34,6 +36,8 @@ Decimal = Annotated[str | None, option("The decimal mark, if the table leaves it
 DateOrder = Annotated[str | None, option("Day or month first, if the table leaves it open.", "dmy|mdy", _TABLE)]
 
 SAMPLING = "Sampling"
+Method = Annotated[str | None, option("nuts, hmc or variational (default: to suit the work).", "NAME", SAMPLING)]
+Prior = Annotated[list[str] | None, option("Change a prior, as in v0=0.1,0.5. Repeatable.", "NAME=NUMBERS", "Model")]
 Chains = Annotated[int | None, option("Chains (default: to suit the device).", "N", SAMPLING)]
 Warmup = Annotated[int | None, option("Warm-up iterations per chain.", "N", SAMPLING)]
 Draws = Annotated[int | None, option("Exactly this many draws per chain (default: until converged).", "N", SAMPLING)]

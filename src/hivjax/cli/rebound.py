@@ -46,7 +46,8 @@ def fit(
     threshold: Annotated[float | None, option("Load that defines rebound (default: the limit).", "N", _MODEL)] = None,
     washout: Annotated[float | None, option("Days before a reactivation can take hold.", "DAYS", _MODEL)] = None,
     never_rebound: Annotated[bool, flag("--never-rebound", "Estimate a fraction that never does.", _MODEL)] = False,
-    prior: Annotated[list[str] | None, option("Such as v0=0.1,0.5. Repeatable.", "NAME=NUMBERS", _MODEL)] = None,
+    prior: shared.Prior = None,
+    by: Annotated[str | None, option("Fit each group as its own data set, in one batch.", "COLUMN", _MODEL)] = None,
     until: Annotated[str | None, option("Each person's last day (default: their peak).", "COLUMN", _ROWS)] = None,
     all_rows: Annotated[bool, flag("--all-rows", "Use every row after the interruption.", _ROWS)] = False,
     stop: Annotated[str | None, option("When therapy stopped (default day 0).", "DAY|DATE|first", _ROWS)] = None,
@@ -54,11 +55,14 @@ def fit(
     limit: shared.Limit = None,
     decimal: shared.Decimal = None,
     date_order: shared.DateOrder = None,
+    method: shared.Method = None,
     chains: shared.Chains = None,
     warmup: shared.Warmup = None,
     draws: shared.Draws = None,
     max_draws: shared.MaxDraws = None,
     min_ess: shared.MinEss = None,
+    shard: shared.Shard = None,
+    scheduler: shared.Scheduler = None,
     out: shared.Out = None,
     overwrite: shared.Overwrite = False,
     seed: shared.Seed = None,
@@ -66,3 +70,28 @@ def fit(
 ) -> None:
     """Fit reactivation rates, growth rates and rebound days to viral loads."""
     run(hivjax.rebound.fit, locals(), "hivjax-fit")
+
+
+@app.command()
+def calibrate(
+    cohorts: Annotated[int | None, option("Cohorts to simulate and fit (default 200).", "N")] = None,
+    people: Annotated[int | None, option("People in each (default 25).", "N")] = None,
+    visit_days: Annotated[
+        list[float] | None, typer.Option("--visit-day", help="A day of sampling. Repeatable.")
+    ] = None,
+    model: Annotated[str | None, option("exact (default), diffusion, spaced or single.", "NAME", _MODEL)] = None,
+    prior: shared.Prior = None,
+    method: shared.Method = None,
+    chains: shared.Chains = None,
+    warmup: shared.Warmup = None,
+    draws: shared.Draws = None,
+    max_draws: shared.MaxDraws = None,
+    shard: shared.Shard = None,
+    scheduler: shared.Scheduler = None,
+    out: shared.Out = None,
+    overwrite: shared.Overwrite = False,
+    seed: shared.Seed = None,
+    device: shared.Device = None,
+) -> None:
+    """Check on cohorts simulated from the priors that the fit's intervals are honest."""
+    run(hivjax.rebound.calibrate, locals(), "hivjax-calibration")

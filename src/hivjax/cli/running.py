@@ -32,6 +32,8 @@ def _show(result: Any, out: Path | None) -> None:
     table = result.summary
     if "fits" in result.tables:
         table = result.tables["fits"]
+    elif len(table) > _MOST_ROWS and (table.quantity == "power").sum() > 2:
+        table = table[table.quantity.isin(["total_size", "power", "assurance"]) & (table.id == "")]
     elif len(table) > _MOST_ROWS and (table.id == "").any():
         table = table[table.id == ""]
     shown = table.head(_MOST_ROWS).astype(object).map(format_cell)

@@ -108,25 +108,35 @@ class Job:
                 answer = future.result()  # if its worker has just died, this waits for the rerun
                 yield futures.pop(future), answer
 
-    def run(self, label: str, work: Work, pieces: Sequence[Any], hardware: Hardware) -> list[Answer] | None:
-        """Every piece's answer, or None while other shards still owe some. `work` must be importable."""
-        share, answers = self._share(len(pieces)), [self._restore(index) for index in range(len(pieces))]
-        missing = {index: pieces[index] for index in share if answers[index] is None}
+    def answers(
+        self, label: str | None, work: Work, pieces: Sequence[Any], hardware: Hardware
+    ) -> Iterator[tuple[int, Answer]]:
+        """Each piece's index and answer, in any order, but for those that other shards still owe.
+
+        `work` must be importable by name, for Dask's sake.
+        """
+        share, missing = self._share(len(pieces)), {}
 
         def on_one_slot(index: int) -> tuple[int, Answer]:
             return index, work(missing[index], Hardware((jax.default_device.value,)))
 
-        if self.scheduler is not None:
-            finished = self._on_cluster(work, missing)
-        elif len(missing) == 1:  # a lone piece may spread itself over the devices
-            finished = ((index, work(piece, hardware)) for index, piece in missing.items())
-        else:
-            finished = hardware.map(on_one_slot, missing)
         with progress(label, len(share)) as update:
-            update(len(share) - len(missing))
+            for index in share:
+                if (answer := self._restore(index)) is None:
+                    missing[index] = pieces[index]
+                else:
+                    update(1)
+                    yield index, answer
+            if self.scheduler is not None:
+                finished = self._on_cluster(work, missing)
+            elif len(missing) == 1:  # a lone piece may spread itself over the devices
+                finished = ((index, work(piece, hardware)) for index, piece in missing.items())
+            else:
+                finished = hardware.map(on_one_slot, missing)
             for index, answer in finished:
                 self._store(index, answer)
-                answers[index] = answer
                 update(1)
-        found = [answer or self._restore(index) for index, answer in enumerate(answers)]
-        return None if None in found else [answer for answer in found if answer]
+                yield index, answer
+        for index in range(len(pieces)):
+            if index not in share and (answer := self._restore(index)) is not None:
+                yield index, answer

@@ -7,6 +7,8 @@ from jax import Array
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 
+from hivjax.engine.compiling import stored
+
 LOG_SQRT_2PI = 0.5 * float(np.log(2 * np.pi))
 
 
@@ -38,7 +40,24 @@ def log_normal_cdf(x: Array) -> Array:
 
 @log_normal_cdf.defjvp
 def _log_normal_cdf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    value, slope = _log_cdf_and_slope(primals[0])
+    value, slope = stored(_log_cdf_and_slope(primals[0]))
+    return value, slope * tangents[0]
+
+
+def _softplus_and_slope(x: Array) -> tuple[Array, Array]:
+    smaller = jnp.exp(-jnp.minimum(jnp.abs(x), 40))
+    return jnp.maximum(x, 0) + jnp.log1p(smaller), jnp.where(x > 0, 1, smaller) / (1 + smaller)
+
+
+@jax.custom_jvp
+def softplus(x: Array) -> Array:
+    """log(1 + e^x), whose slope reuses the value's exp."""
+    return _softplus_and_slope(x)[0]
+
+
+@softplus.defjvp
+def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value, slope = stored(_softplus_and_slope(primals[0]))
     return value, slope * tangents[0]
 
 

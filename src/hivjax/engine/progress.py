@@ -11,8 +11,11 @@ _QUIET_SECONDS = 5.0
 
 
 @contextmanager
-def progress(label: str, total: float | None) -> Iterator[Callable[..., None]]:
-    """Yields `update(advance=0, note=None)`."""
+def progress(label: str | None, total: float | None) -> Iterator[Callable[..., None]]:
+    """Yields `update(advance=0, note=None)`. Work without a label is part of something larger, and stays quiet."""
+    if label is None:
+        yield lambda *_, **__: None
+        return
     console = Console(stderr=True, markup=False, highlight=False)
     last_line = time.monotonic()
     bar = Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)

@@ -11,10 +11,12 @@ from hivjax.engine.inference.posterior import PASSING, POINTWISE, Settings
 from hivjax.engine.inference.sampler import sample
 from hivjax.engine.progress import progress
 from hivjax.errors import InputError, check_choice, check_numbers
+from hivjax.rebound.groups import fit_groups
 from hivjax.rebound.model import MODELS, ReboundModel
+from hivjax.rebound.packing import pack_all
 from hivjax.rebound.phase import USED
 from hivjax.rebound.priors import PriorChoices, choose_priors
-from hivjax.rebound.study import NO_VISITS, UNSUPPRESSED, Choices, Study, pack, padded_shape, select_study
+from hivjax.rebound.study import NO_VISITS, UNSUPPRESSED, Choices, Study, select_study
 from hivjax.results import posteriors
 from hivjax.results.command import Destination, command, recordable
 from hivjax.results.result import Result
@@ -44,15 +46,19 @@ def fit(
     washout: float = 0.0,
     never_rebound: bool = False,
     prior: PriorChoices | None = None,
+    by: str | None = None,
     column: Mapping[str, str] | None = None,
     limit: float | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    method: str | None = None,
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
     max_draws: int = 10_000,
     min_ess: int = 400,
+    shard: str | None = None,
+    scheduler: Any = None,
     out: Destination = None,
     overwrite: bool = False,
     seed: int = 0,
@@ -72,6 +78,10 @@ def fit(
         washout: Days before a reactivation can take hold.
         never_rebound: Also estimate a fraction of people who never rebound.
         prior: Priors to change, such as {"v0": (0.1, 0.5)} for a median and an sd of the log.
+        by: A column whose groups are fitted as separate data sets, in one batch that can be resumed.
+            `shard` and `scheduler` spread it as in `trials.sweep`.
+        method: "nuts", "hmc" (fixed trajectories) or "variational" (quick, and checked by importance
+            sampling). By default NUTS, but HMC on a GPU and for 16 or more groups.
         draws: Draws per chain. By default sampling goes on until it converges or reaches `max_draws`.
     """
     check_choice("model", model, MODELS)
@@ -82,6 +92,8 @@ def fit(
         )
     if until and all_rows:
         raise InputError("Give until or all_rows, not both.")
+    if by is None and (shard is not None or scheduler is not None):
+        raise InputError("shard and scheduler spread a batch of fits, so they need --by.")
     on_growth, categorical = _listed(covariate, growth_covariate), _listed(categorical)
     on_rate = [] if acute else _listed(covariate, rate_covariate)
     if unused := [name for name in categorical if name not in on_rate + on_growth]:
@@ -98,21 +110,17 @@ def fit(
         acute=acute,
     )
     priors, hardware = choose_priors(prior), find_hardware(device)
-    loads = read_loads(table, column=column, limit=limit, decimal=decimal, date_order=date_order)
+    loads = read_loads(table, column=column, limit=limit, decimal=decimal, date_order=date_order, by=by)
     sampling: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "max_draws": max_draws}
-    settings = Settings.choose(hardware, 1, seed=seed, min_ess=min_ess, **sampling)
-    study = select_study(loads, loads.visits.index, choices)
-    result = _fit_one(study, ReboundModel(model, never_rebound), priors, settings, hardware)
+    settings = Settings.choose(hardware, len(loads.groups), seed=seed, method=method, min_ess=min_ess, **sampling)
+    fitting = (ReboundModel(model, never_rebound), priors, settings, hardware)
+    if by is None:
+        result = _fit_one(select_study(loads, loads.visits.index, choices), *fitting)
+    else:
+        placement = {"out": out, "shard": shard, "scheduler": scheduler, "device": device}
+        result = fit_groups(loads, by, choices, *fitting, placement)
     result.run |= {"input_sha256": loads.sheet.digest, "model": model, "notes": loads.notes + result.run["notes"]}
     return result
-
-
-def effect_terms(study: Study) -> dict[str, dict[int, str]]:
-    """For each vector of effects, the places and names of the terms that act there."""
-    return {
-        f"{name}_effect": {place: term.name for place, term in enumerate(study.terms) if study.terms_of(name)[place]}
-        for name in ("rate", "growth")
-    }
 
 
 def _notes(study: Study) -> list[str]:
@@ -132,10 +140,10 @@ def _fit_one(
     study: Study, model: ReboundModel, priors: dict[str, np.ndarray], settings: Settings, hardware: Hardware
 ) -> Result:
     with progress("Fitting", None) as update:
-        (posterior,) = sample(model, [pack(study, padded_shape([study.shape()]), priors)], settings, hardware, update)
-    ids, terms, rows = list(study.people.index), effect_terms(study), study.observations()
+        (posterior,) = sample(model, pack_all([study], priors), settings, hardware, update)
+    ids, terms, rows = list(study.people.index), study.effect_terms(), study.observations
     check = posteriors.diagnostics(posterior)
-    summary = posteriors.summary_table(posteriors.summary_rows(posteriors.describe_draws(posterior), ids, terms))
+    summary = posteriors.summary_table(study.summary_rows(posteriors.describe_draws(posterior)))
     summary = summary.assign(method=settings.algorithm, status=check["status"])
     pointwise = posterior.draws[POINTWISE][:, :, rows.slot, rows.person]
     draws = posteriors.draws_tree(posterior, ids, terms, pointwise, rows[["id", "day", "viral_load", "censored"]])

@@ -1,5 +1,6 @@
 """The hierarchical model of viral loads after a treatment interruption (van Dorp et al. 2020)."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,17 +10,25 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from hivjax.engine.hierarchy import normal_parameter, random_effect, scale_parameter, units
-from hivjax.engine.likelihood import censored_normal, log_normal_cdf
-from hivjax.rebound.laws.delay import DELAYS
+from hivjax.engine.compiling import spread, stored
+from hivjax.engine.hierarchy import normal_parameter, random_effect, scale_parameter, truncated_score, units
+from hivjax.engine.likelihood import censored_normal, log_normal_cdf, softplus
+from hivjax.rebound.laws.delay import DELAYS, gaussian_reach
 
 MODELS = (*DELAYS, "acute")
+QUANTITIES = (  # in the order that a summary lists them
+    "rebound_day detection_day first_reactivation_day rate growth v0 rate_effect growth_effect never_fraction "
+    "capacity detection_day_sd rate_sd growth_sd capacity_sd residual_sd"
+).split()  # noqa: SIM905
 MAX_GROWTH = 4.0  # per day, before covariate effects, as in the paper's fits
 LOG_10 = float(np.log(10))
 
 
 class Cohort(NamedTuple):
-    """One data set, padded. Visits are (rows, people), and log loads are relative to the threshold."""
+    """One data set, padded. Visits are (rows, people), and log loads are relative to the threshold.
+
+    Numbers are float32, which halves the cost of a gradient. People's densities are summed in float64.
+    """
 
     day: Array
     log_load: Array
@@ -43,13 +52,14 @@ class Cohort(NamedTuple):
 def log_logistic(days_since: Array, growth: Array, log_capacity: Array) -> Array:
     """log(V/ℓ) of logistic growth that passes ℓ at day 0 and levels off at ℓ·e^log_capacity."""
     excess = jnp.log(-jnp.expm1(-log_capacity)) + log_capacity - growth * days_since
-    return log_capacity - jnp.logaddexp(0, excess)
+    return log_capacity - softplus(excess)
 
 
 def _log_still_suppressed(spare_days: Array, blur: Array, rate: Array) -> Array:
     """log P(T1 + Normal(0, blur) > spare_days): the last load is below its limit, assay noise included."""
     score, decay = spare_days / blur, rate * blur
-    return jnp.logaddexp(log_normal_cdf(-score), decay * (decay / 2 - score) + log_normal_cdf(score - decay))
+    by_noise = log_normal_cdf(-score)
+    return by_noise + softplus(decay * (decay / 2 - score) + log_normal_cdf(score - decay) - by_noise)
 
 
 def _log_normal_parameter(name: str, cohort: Cohort) -> Array:
@@ -66,7 +76,7 @@ def _half_normal(name: str, cohort: Cohort) -> Array:
 def _covariate_shift(name: str, terms: Array, cohort: Cohort) -> Array:
     coefficients = normal_parameter(name, *cohort.priors[name], shape=terms.shape[:1])
     numpyro.deterministic(name, 100 * jnp.expm1(coefficients / cohort.term_units))
-    return jnp.sum(coefficients[:, None] * terms, axis=0)
+    return jnp.sum(spread(coefficients[:, None], terms.shape) * terms, axis=0)
 
 
 @dataclass(frozen=True)
@@ -77,21 +87,21 @@ class ReboundModel:
     never: bool = False  # whether a fraction of people never rebounds
 
     def __call__(self, cohort: Cohort) -> None:
-        noise = LOG_10 * _half_normal("residual_sd", cohort)
+        noise = spread(LOG_10 * _half_normal("residual_sd", cohort), cohort.present.shape)
         growth_sd, capacity_sd = _half_normal("growth_sd", cohort), _half_normal("capacity_sd", cohort)
         typical_growth = _log_normal_parameter("growth", cohort)
         growth_shift = _covariate_shift("growth_effect", cohort.growth_terms, cohort)
         typical_capacity = _log_normal_parameter("capacity", cohort) - jnp.log(cohort.threshold)
         with units(cohort.present):
             log_capacity = random_effect(
-                "capacity", typical_capacity, capacity_sd, cohort.guess_log_capacity, above=jnp.array(1e-3)
+                "capacity", typical_capacity, capacity_sd, cohort.guess_log_capacity, above=1e-3
             )
             log_growth = random_effect(
                 "growth",
                 typical_growth + growth_shift,
                 growth_sd,
                 cohort.guess_log_growth,
-                below=np.log(MAX_GROWTH) + growth_shift,
+                below=math.log(MAX_GROWTH) + growth_shift,
             )
         growth = numpyro.deterministic("person_growth", jnp.exp(log_growth))
         numpyro.deterministic("person_capacity", cohort.threshold * jnp.exp(log_capacity))
@@ -100,31 +110,30 @@ class ReboundModel:
         else:
             day, outcome = self._rebound_day(cohort, growth, noise)
 
-        # Rows are most of the work, and float32 halves it; their errors of 1e-6 are summed in float64.
-        since, growth, log_capacity, noise, observed, censored = (
-            value.astype(jnp.float32)
-            for value in (cohort.day - day, growth, log_capacity, noise, cohort.log_load, cohort.censored)
-        )
-        rows = censored_normal(observed, log_logistic(since, growth, log_capacity), noise, censored)
+        day, growth, noise = (spread(value, cohort.day.shape) for value in (day, growth, noise))
+        predicted = stored(log_logistic(cohort.day - day, growth, log_capacity))
+        rows = censored_normal(cohort.log_load, predicted, noise, cohort.censored)
         rows = jnp.where(cohort.used, rows, 0)
         with units(cohort.present):
-            numpyro.factor("loads", rows.sum(axis=0) + outcome)
-        numpyro.deterministic("log_likelihood", rows.at[0].add(outcome.astype(jnp.float32)))
+            numpyro.factor("loads", stored(rows).sum(axis=0) + outcome)
+        numpyro.deterministic("log_likelihood", rows.at[0].add(outcome))
 
     def _rebound_day(self, cohort: Cohort, growth: Array, noise: Array) -> tuple[Array, Array]:
         """Each rebounder's day, and the log-probability of each person's outcome beyond their loads."""
         rate_sd = _half_normal("rate_sd", cohort)
-        level = cohort.threshold * jnp.exp(-_log_normal_parameter("v0", cohort))
+        level = spread(cohort.threshold * jnp.exp(-_log_normal_parameter("v0", cohort)), growth.shape)
         typical_rate = _log_normal_parameter("rate", cohort)
         rate_shift = _covariate_shift("rate_effect", cohort.rate_terms, cohort)
-        never = jnp.zeros(())
         if self.never:
             never = numpyro.sample("never_score", dist.Beta(*cohort.priors["never_fraction"]))
             numpyro.deterministic("never_fraction", never)
         with units(cohort.present):
             rate = jnp.exp(random_effect("rate", typical_rate + rate_shift, rate_sd, -jnp.log(cohort.guess_day)))
-            stochastic = self.law in ("exact", "diffusion")
-            score = numpyro.sample("delay_score", dist.Normal()) if stochastic else jnp.zeros_like(rate)
+            score = jnp.zeros_like(rate)
+            if self.law == "exact":
+                score = numpyro.sample("delay_score", dist.Normal())
+            elif self.law == "diffusion":
+                score = truncated_score("delay", gaussian_reach(rate / growth, 1.0))
             wait = numpyro.sample("wait", dist.Exponential(jnp.where(cohort.rebounded, rate, 1.0)))
         delay = DELAYS[self.law](score, rate / growth, level) / growth
 
@@ -169,5 +178,5 @@ def _detection_day(cohort: Cohort) -> Array:
     spread = _half_normal("detection_day_sd", cohort)
     typical = _half_normal("detection_day", cohort)
     with units(cohort.present):
-        day = random_effect("detection_day", typical, spread, cohort.guess_day, above=jnp.zeros(()))
+        day = random_effect("detection_day", typical, spread, cohort.guess_day, above=0.0)
     return numpyro.deterministic("person_detection_day", day)

@@ -14,6 +14,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from hivjax.engine import streaming
+from hivjax.engine.compiling import kernel
 from hivjax.engine.devices import Hardware, computing, find_hardware
 from hivjax.engine.progress import progress
 from hivjax.engine.random import normal, seed_key
@@ -54,25 +55,25 @@ def _people(key: Array, index: Array, given: Parameters) -> tuple[kernels.Stream
     return stream, kernels.Person(rate, growth, given.limit / given.v0, given.washout, span * growth)
 
 
-def _block_days(kernel: str, width: int, key: Array, start: Array, given: Parameters, block: Array) -> Array:
+def _block_days(method: str, width: int, key: Array, start: Array, given: Parameters, block: Array) -> Array:
     own = jax.tree.map(lambda value: value[block] if value.ndim else value, given)
-    return _KERNELS[kernel](*_people(key, start + block * width + jnp.arange(width), own))
+    return _KERNELS[method](*_people(key, start + block * width + jnp.arange(width), own))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _chunk_days(kernel: str, shape: tuple[int, int], key: Array, start: Array, count: Array, given: Any) -> Array:
+@kernel(static=2)
+def _chunk_days(method: str, shape: tuple[int, int], key: Array, start: Array, count: Array, given: Any) -> Array:
     def fill(block: Array, days: Array) -> Array:
-        return days.at[block].set(_block_days(kernel, shape[1], key, start, given, block))
+        return days.at[block].set(_block_days(method, shape[1], key, start, given, block))
 
     return jax.lax.fori_loop(0, -(-count // shape[1]), fill, jnp.zeros(shape))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@kernel(static=2)
 def _chunk_tally(
-    kernel: str, shape: tuple[int, int], key: Array, start: Array, count: Array, given: Any, *, pivot: Array
+    method: str, shape: tuple[int, int], key: Array, start: Array, count: Array, given: Any, *, pivot: Array
 ) -> streaming.Tally:
     def add(block: Array, tally: streaming.Tally) -> streaming.Tally:
-        days = _block_days(kernel, shape[1], key, start, given, block)
+        days = _block_days(method, shape[1], key, start, given, block)
         return streaming.add_values(tally, days, block * shape[1] + jnp.arange(shape[1]) < count, pivot)
 
     return jax.lax.fori_loop(0, -(-count // shape[1]), add, streaming.empty_tally())
@@ -85,7 +86,7 @@ class _Process:
     given: Parameters
     count: int
     key: np.ndarray
-    kernel: str
+    method: str
 
     @classmethod
     def check(cls, given: Parameters, paths: int | None, method: str | None, seed: int, most: int) -> Self:
@@ -121,7 +122,7 @@ class _Process:
         def work(start: int) -> tuple[int, Any]:
             own = jax.tree.map(lambda v: np.resize(v[start : start + size], shape) if v.ndim else v, self.given)
             length = min(size, count - start)
-            return length, function(self.kernel, shape, self.key, first + start, length, own)
+            return length, function(self.method, shape, self.key, first + start, length, own)
 
         with progress("Simulating", count) as update:
             for length, answer in hardware.map(work, range(0, count, size)):
@@ -243,7 +244,7 @@ def simulate(
     summary = pd.DataFrame(
         [("", f"{name}_rebound_day", *values) for name, values in estimates.items()],
         columns=["id", "quantity", "estimate", "lower", "upper"],
-    ).assign(method="law" if process.kernel == "law" else "events", paths=process.count)
+    ).assign(method="law" if process.method == "law" else "events", paths=process.count)
     draws = xr.Dataset({"rebound_day": (("chain", "draw"), kept[None])}, {"chain": [0], "draw": np.arange(len(kept))})
 
     def describe() -> Any:

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hivjax.engine.inference.posterior import PERSON
 from hivjax.errors import InputError
-from hivjax.rebound.model import Cohort
+from hivjax.rebound.model import QUANTITIES
 from hivjax.rebound.phase import USED, find_blips, growth_phase
+from hivjax.results.posteriors import summary_rows
 from hivjax.tables.covariates import Term, covariate_terms, per_person
 from hivjax.tables.loads import ViralLoads
 
@@ -17,7 +20,7 @@ BEFORE, RESTARTED, PAST_UNTIL = "before the interruption", "back on therapy", "p
 UNSUPPRESSED, NO_VISITS = "not suppressed at the interruption", "no usable load after the interruption"
 MAX_PEOPLE = 5000
 _SUPPRESSED_BELOW = 200.0
-_USUAL_LIMIT = 50.0
+USUAL_LIMIT = 50.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Study:
     threshold: float
     choices: Choices
 
+    @cached_property
     def observations(self) -> pd.DataFrame:
         """The rows that enter the likelihood, with their `slot` and `person` in the padded arrays.
 
@@ -58,8 +62,19 @@ class Study:
     def terms_of(self, parameter: str) -> list[bool]:
         return [term.covariate in getattr(self.choices, f"{parameter}_covariates") for term in self.terms]
 
+    def effect_terms(self) -> dict[str, dict[int, str]]:
+        """For each vector of effects, the places and names of the terms that act there."""
+        return {
+            f"{name}_effect": {place: term.name for place, term in enumerate(self.terms) if self.terms_of(name)[place]}
+            for name in ("rate", "growth")
+        }
+
+    def summary_rows(self, described: dict[str, np.ndarray]) -> list[tuple]:
+        names = sorted(described, key=lambda name: QUANTITIES.index(name.removeprefix(PERSON)))
+        return summary_rows({name: described[name] for name in names}, list(self.people.index), self.effect_terms())
+
     def shape(self) -> tuple[int, int, int]:
-        return int(self.observations().slot.max()) + 1, len(self.people), len(self.terms)
+        return int(self.observations.slot.max()) + 1, len(self.people), len(self.terms)
 
 
 def _stop_days(loads: ViralLoads, visits: pd.DataFrame, stop: str | float | None) -> pd.Series:
@@ -145,72 +160,5 @@ def select_study(loads: ViralLoads, rows: pd.Index, choices: Choices) -> Study:
         )
     ]
     limits = used.viral_load[used.censored == 1]
-    threshold = choices.threshold or (float(limits.mode().max()) if len(limits) else _USUAL_LIMIT)
+    threshold = choices.threshold or (float(limits.mode().max()) if len(limits) else USUAL_LIMIT)
     return Study(visits, people, terms, threshold, choices)
-
-
-def _guesses(day: np.ndarray, log_load: np.ndarray, detected: np.ndarray, choices: Choices) -> tuple[float, ...]:
-    """A rough wait (or day of detection), log growth and log capacity, for warm-up to start from."""
-    if not detected.any():
-        return max(day.max(), 1.0), 0.0, 7.0
-    peak = np.where(detected, log_load, -np.inf).argmax()
-    below = np.flatnonzero(~detected[:peak])
-    start = day[below[-1]] if len(below) else 0.0
-    height = max(log_load[peak], 0.5)
-    growth = np.clip(1.3 * height / max(day[peak] - start, 1.0), 0.05, 3.0)
-    wait = start + 0.5 if choices.acute else start - choices.washout - 3 / growth
-    return max(wait, 0.5), np.log(growth), height + 0.5
-
-
-def padded_shape(shapes: Sequence[tuple[int, int, int]]) -> tuple[int, int, int]:
-    """One shape for all the studies, rounded up so that similar data reuse a compiled fit."""
-    rows, people, terms = np.max(shapes, axis=0).tolist()
-
-    def bucket(count: int, least: int) -> int:
-        power = max(least, 1 << (count - 1).bit_length())
-        return power * 3 // 4 if count <= power * 3 // 4 and power > 2 * least else power
-
-    return bucket(rows, 4 if rows > 8 else 8), bucket(people, 16), terms
-
-
-def pack(study: Study, shape: tuple[int, int, int], priors: dict[str, np.ndarray]) -> Any:
-    """The study as the model's padded arrays."""
-    depth, width, term_count = shape
-    rows, count = study.observations(), len(study.people)
-    log_load = np.log(rows.viral_load / study.threshold)
-
-    def grid(column: Any) -> np.ndarray:
-        values = np.zeros((depth, width))
-        values[rows.slot, rows.person] = column
-        return values
-
-    day, log_loads, censored, filled = grid(rows.day), grid(log_load), grid(rows.censored), grid(1) > 0
-    rebounded = np.pad(study.people.to_numpy(bool), (0, width - count))
-    guesses = np.tile([1.0, 0.0, 7.0], (width, 1))
-    for person in range(count):
-        own = filled[:, person]
-        guesses[person] = _guesses(day[own, person], log_loads[own, person], censored[own, person] != 1, study.choices)
-    terms, units = {name: np.zeros((term_count, width)) for name in ("rate", "growth")}, np.ones(term_count)
-    for index, term in enumerate(study.terms):
-        units[index] = term.unit
-        for name, table in terms.items():
-            table[index, :count] = term.values * study.terms_of(name)[index]
-    fields: dict[str, Any] = {
-        "day": day,
-        "log_load": log_loads,
-        "censored": censored,
-        "used": filled & (rebounded | study.choices.acute),
-        "present": np.arange(width) < count,
-        "rebounded": rebounded,
-        "last_day": day[0],
-        "last_log_limit": log_loads[0],
-        "rate_terms": terms["rate"],
-        "growth_terms": terms["growth"],
-        "term_units": units,
-        "guess_day": guesses[:, 0].copy(),
-        "guess_log_growth": guesses[:, 1].copy(),
-        "guess_log_capacity": guesses[:, 2].copy(),
-        "threshold": np.asarray(float(study.threshold)),
-        "washout": np.asarray(float(study.choices.washout)),
-    }
-    return Cohort(**fields, priors=dict(priors))

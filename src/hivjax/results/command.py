@@ -18,7 +18,8 @@ import pandas as pd
 from hivjax.engine.devices import computing
 from hivjax.engine.jobs import discard_checkpoints
 from hivjax.engine.random import seed_key
-from hivjax.results.folders import check_destination
+from hivjax.errors import InputError
+from hivjax.results.folders import check_destination, saved_run
 from hivjax.results.result import Result
 
 Destination = str | os.PathLike[str] | None
@@ -47,6 +48,24 @@ def recordable(value: Any) -> Any:
     return value if plain else str(value)
 
 
+def unfinished(shard: str | None) -> Result:
+    """What a shard returns while others are still at work. Nothing is saved but its pieces."""
+    note = f"Shard {shard} is done. The last shard to finish writes the result."
+    summary = pd.DataFrame(columns=["id", "quantity", "estimate", "lower", "upper"])
+    return Result(summary, run={"unfinished": True, "notes": [note]})
+
+
+def _save(result: Result, out: str | os.PathLike[str], overwrite: bool) -> None:
+    try:
+        result.save(out, overwrite=overwrite)
+    except InputError:
+        # Two shards can finish together; the other one has then saved this very result.
+        if not (result.run["options"].get("shard") and saved_run(out).get("job") == result.run["job"]):
+            raise
+    for job in (result.run.get("job"), *result.run.get("other_jobs", ())):
+        discard_checkpoints(out, job)
+
+
 def command(name: str) -> Callable[[Callable[Options, Result]], Callable[Options, Result]]:
     """Wraps a function that has the options `out`, `overwrite`, `seed` and `device`."""
 
@@ -59,7 +78,7 @@ def command(name: str) -> Callable[[Callable[Options, Result]], Callable[Options
             out, overwrite = options.pop("out"), options.pop("overwrite")
             seed_key(options["seed"])
             if out is not None:
-                check_destination(out, overwrite)
+                check_destination(out, overwrite or bool(options.get("shard")))
             started, clock, cpu = datetime.now(UTC), time.perf_counter(), time.process_time()
             with computing(options["device"]) as hardware:
                 result = function(*args, **kwargs)
@@ -74,8 +93,7 @@ def command(name: str) -> Callable[[Callable[Options, Result]], Callable[Options
                 "timings": {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - cpu},
             }
             if out is not None and not result.run.get("unfinished"):
-                result.save(out, overwrite=overwrite)
-                discard_checkpoints(out, result.run.pop("job", None))
+                _save(result, out, overwrite)
             return result
 
         return run

@@ -7,18 +7,20 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from hivjax.errors import InputError
 
 RUN_FILE = "run.json"
 
 
-def _own_files(folder: Path) -> list[str] | None:
+def saved_run(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    """The run.json of a result; empty if the folder holds none."""
     try:
-        run = json.loads((folder / RUN_FILE).read_text(encoding="utf-8"))
-        return list(run["files"]) if "format_version" in run else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+        run = json.loads((Path(folder).expanduser() / RUN_FILE).read_text(encoding="utf-8"))
+        return run if {"format_version", "files"} <= run.keys() else {}
+    except (OSError, ValueError, AttributeError):
+        return {}
 
 
 def check_destination(out: str | os.PathLike[str], overwrite: bool) -> Path:
@@ -27,7 +29,7 @@ def check_destination(out: str | os.PathLike[str], overwrite: bool) -> Path:
     if Path.cwd().is_relative_to(folder):
         raise InputError(f"A result needs a folder of its own, and {out} holds the working directory. Name a new one.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        if _own_files(folder) is None:
+        if not saved_run(folder):
             raise InputError(f"{out} exists and is not a hivjax result, so it is left alone. Name a new folder.")
         if not overwrite:
             raise InputError(f"{out} already holds a result. Replace it with --overwrite, or name a new folder.")
@@ -64,7 +66,7 @@ def replacing(out: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
 
 def _carry_over(folder: Path, fresh: Path) -> None:
     """Files that the user put beside an earlier result stay."""
-    ours = _own_files(folder) or []
+    ours = saved_run(folder).get("files", [])
     for path in folder.iterdir():
         if path.name in ours:
             continue

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,9 @@ class ViralLoads:
     mark: str | None
     date_order: str | None
     origins: pd.Series | None  # for dated tables: the date that each row's day counts from
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    groups: list[str]  # in the file's order
+    refused: dict[str, str]  # groups that could not be read, and why
 
     def cells(self, name: str) -> pd.Series:
         """Any column of the file, for the rows of `visits`."""
@@ -122,10 +124,37 @@ def read_loads(
     numeric = [sheet[name] for name in ("day", "viral_load", "log10_viral_load", "limit") if name in sheet]
     mark = {"point": ".", "comma": ","}[decimal] if decimal else values.decimal_mark(numeric)
 
+    groups = pd.Series("", index=sheet.cells.index)
+    if by is None:
+        return _read_rows(sheet, groups, mark, limit, date_order)
+    groups = _labels(sheet.cells[find_column(list(sheet.cells.columns), by)])
+    parts, refused, pending = [], {}, [list(groups.unique())]
+    while pending:  # a fault in one group must not cost the others, so halve until it stands alone
+        names = pending.pop()
+        own = groups.isin(names)
+        try:
+            parts.append(_read_rows(replace(sheet, cells=sheet.cells[own]), groups[own], mark, limit, date_order))
+        except InputError as error:
+            if len(names) == 1:
+                refused[names[0]] = str(error)
+            else:
+                pending += [names[len(names) // 2 :], names[: len(names) // 2]]
+    if not parts:
+        raise InputError(next(iter(refused.values())))
+    visits, notes = pd.concat([part.visits for part in parts]), [note for part in parts for note in part.notes]
+    origins = None if parts[0].origins is None else pd.concat([part.origins for part in parts])
+    return ViralLoads(
+        visits, sheet, mark, date_order, origins, list(dict.fromkeys(notes)), list(groups.unique()), refused
+    )
+
+
+def _read_rows(
+    sheet: Sheet, groups: pd.Series, mark: str | None, limit: float | None, date_order: str | None
+) -> ViralLoads:
     notes: list[str] = []
-    visits = read_measurements(sheet, mark, limit, notes)
+    visits = read_measurements(sheet, groups, mark, limit, notes)
     visits.insert(0, "id", _labels(sheet["id"]) if "id" in sheet else "1")
-    visits.insert(0, "group", _labels(sheet.cells[find_column(list(sheet.cells.columns), by)]) if by else "")
+    visits.insert(0, "group", groups)
     origins = None
     if "day" in sheet:
         times, unit = sheet["day"], _days_per_unit(sheet.headers["day"])
@@ -143,6 +172,6 @@ def read_loads(
     therapy = values.YES_NO | {"on": 1, "off": 0}
     visits["art"] = values.flags(sheet["art"], therapy, "1 (on therapy) or 0 (off)") if "art" in sheet else np.nan
     visits = _without_repeats(visits[visits.day.notna()], sheet, notes).sort_values(["group", "id", "day"])
-    loads = ViralLoads(visits, sheet, mark, date_order, origins, notes)
+    loads = ViralLoads(visits, sheet, mark, date_order, origins, notes, list(groups.unique()), {})
     visits["stop"] = loads.on_day_axis(sheet["stop"][visits.index]) if "stop" in sheet else np.nan
     return loads

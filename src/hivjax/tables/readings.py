@@ -40,15 +40,16 @@ def _parse(cells: pd.Series, mark: str | None, logged: bool, notes: list[str]) -
     return values.numbers(bare, mark, large=not logged), side
 
 
-def _refuse_wrong_scale(cells: pd.Series, number: pd.Series, logged: bool) -> None:
+def _refuse_wrong_scale(cells: pd.Series, number: pd.Series, groups: pd.Series, logged: bool) -> None:
     if logged and (number > _LARGEST_LOG10).any():
         raise InputError(
             f"Column {cells.name} should hold log10 loads, but has {describe_rows(cells[number > _LARGEST_LOG10])}. "
             f"If these are copies/mL, use --column 'viral_load={cells.name}'."
         )
-    if not logged and 0 < number.max() < 10:
+    largest = number[number > 0].groupby(groups).max().min()
+    if not logged and largest < 10:
         raise InputError(
-            f"The loads in column {cells.name} look like log10 values (the largest is {number.max():g}). "
+            f"The loads in column {cells.name} look like log10 values (the largest is {largest:g}). "
             f"Name the column log10_viral_load, or use --column 'log10_viral_load={cells.name}'."
         )
     if not logged and (number < 0).any():
@@ -64,7 +65,9 @@ def _refuse_unflagged_floor(cells: pd.Series, load: pd.Series) -> None:
         )
 
 
-def read_measurements(sheet: Sheet, mark: str | None, limit: float | None, notes: list[str]) -> pd.DataFrame:
+def read_measurements(
+    sheet: Sheet, groups: pd.Series, mark: str | None, limit: float | None, notes: list[str]
+) -> pd.DataFrame:
     """`viral_load` in copies/mL and `censored`. A censored row holds the limit that it is beyond."""
     cells = sheet["viral_load" if "viral_load" in sheet else "log10_viral_load"]
     logged = "viral_load" not in sheet or bool(re.search(r"[(\[].*log", str(cells.name), re.IGNORECASE))
@@ -72,7 +75,7 @@ def read_measurements(sheet: Sheet, mark: str | None, limit: float | None, notes
     if "mdv" in sheet:
         ignored = values.flags(sheet["mdv"], values.YES_NO, "0 or 1") == 1
     number, written = _parse(cells.astype(object).mask(ignored, ""), mark, logged, notes)
-    _refuse_wrong_scale(cells, number, logged)
+    _refuse_wrong_scale(cells, number, groups, logged)
     load = 10**number if logged else number
 
     limits = pd.Series(np.nan if limit is None else limit, index=cells.index)

@@ -1,13 +1,15 @@
 """One Markov chain in transported coordinates, advanced a block of iterations at a time."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
 
+from hivjax.engine.compiling import kernel
+from hivjax.engine.inference.posterior import POINTWISE
 from hivjax.engine.inference.target import Model
 from hivjax.engine.inference.transport import Transport, log_density, log_weights
 
@@ -38,7 +40,7 @@ class Block(NamedTuple):
     energy: Array
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@kernel(static=2)
 def advance(
     model: Model, algorithm: str, data: Any, transport: Transport, orders: Orders, position: Array, chain: Array
 ) -> Block:
@@ -78,7 +80,18 @@ def advance(
     return jax.lax.fori_loop(0, orders.iterations, iterate, (state, orders.step_size, empty))[2]
 
 
-@partial(jax.jit, static_argnums=0)
-def outputs(model: Model, data: Any, transport: Transport, positions: Array) -> dict[str, Array]:
-    """The model's deterministic sites at each position."""
-    return jax.vmap(lambda noise: log_weights(model, data, transport, noise)[2])(positions)
+@kernel(static=2)
+def _outputs(model: Model, pointwise: bool, data: Any, transport: Transport, positions: Array) -> dict[str, Array]:
+    sites = jax.vmap(lambda noise: log_weights(model, data, transport, noise)[2])(positions)
+    return {name: values for name, values in sites.items() if pointwise or name != POINTWISE}
+
+
+def at_positions(
+    model: Model, data: Any, transport: Transport, positions: np.ndarray, pointwise: bool
+) -> dict[str, np.ndarray]:
+    """The model's outputs at positions shaped (chain, draw, size), in pieces of one compiled shape."""
+    flat, piece = positions.reshape(-1, positions.shape[2]), 5 * BLOCK
+    padded = np.resize(flat, (-(-len(flat) // piece), piece, flat.shape[1]))
+    pieces = jax.device_get([_outputs(model, pointwise, data, transport, rows) for rows in padded])
+    joined = {name: np.concatenate([part[name] for part in pieces])[: len(flat)] for name in pieces[0]}
+    return {name: rows.reshape(positions.shape[:2] + rows.shape[1:]) for name, rows in joined.items()}

@@ -55,7 +55,7 @@ def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(invalid="ignore", divide="ignore"):
         scores = _normal_scores(halves)
         within, total = _variances(scores)
-        finite = np.clip(halves, -1e300, 1e300)
+        finite = np.nan_to_num(halves) / 4
         folded = _variances(_normal_scores(np.abs(finite - np.median(finite, axis=(1, 2), keepdims=True))))
         r_hat = np.sqrt(np.fmax(total / within, folded[1] / folded[0]))
         ess = _effective_size(scores, within, total)

@@ -1,5 +1,6 @@
 """Runs a function of one chain for many chains and data sets: a core each, or all in one kernel."""
 
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from hivjax.engine.compiling import kernel
 from hivjax.engine.devices import Hardware
 
 
@@ -22,8 +24,8 @@ def _pick(tree: Any, index: int) -> Any:
 
 @cache
 def _widened(function: Callable, static: tuple, chain_axes: tuple | None) -> Callable:
-    bound = partial(function, *static)
-    return jax.jit(jax.vmap(bound if chain_axes is None else jax.vmap(bound, chain_axes)))
+    bound = partial(inspect.unwrap(function), *static)
+    return kernel()(jax.vmap(bound if chain_axes is None else jax.vmap(bound, chain_axes)))
 
 
 @dataclass(frozen=True)

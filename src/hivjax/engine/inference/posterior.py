@@ -13,6 +13,7 @@ from hivjax.errors import check_choice, check_count
 PERSON = "person_"  # prefix of outputs that have people on their last axis
 POINTWISE = "log_likelihood"
 METHODS = ("nuts", "hmc", "variational")
+WIDE_BATCH = 16
 MAX_PARETO_K = 0.7
 PASSING = ("converged", "approximate")
 
@@ -27,6 +28,7 @@ class Settings:
     min_ess: int
     seed: int
     vectorised: bool
+    pointwise: bool  # whether to keep each observation's log-likelihood
 
     @classmethod
     def choose(
@@ -35,7 +37,7 @@ class Settings:
         datasets: int,
         *,
         seed: int,
-        method: str = "nuts",
+        method: str | None = None,
         chains: int | None = None,
         warmup: int | None = None,
         draws: int | None = None,
@@ -43,6 +45,9 @@ class Settings:
         min_ess: int = 400,
     ) -> Self:
         """Checks the user's choices and fills in the rest. Stated `draws` are never extended."""
+        # Side by side, NUTS chains all wait for the deepest tree, and trajectories of one length are faster.
+        if method is None:
+            method = "nuts" if hardware.is_cpu and datasets < WIDE_BATCH else "hmc"
         check_choice("method", method, METHODS)
         seed_key(seed)
         alone = len(hardware.slots) if hardware.is_cpu else 128
@@ -54,7 +59,7 @@ class Settings:
         else:
             draws = max_draws = check_count("draws", draws, least=10, most=10**6)
         min_ess = check_count("min_ess", min_ess, least=400, most=10**7)
-        return cls(method, chains, warmup, draws, max_draws, min_ess, seed, not hardware.is_cpu)
+        return cls(method, chains, warmup, draws, max_draws, min_ess, seed, not hardware.is_cpu, datasets == 1)
 
 
 @dataclass
@@ -103,7 +108,8 @@ class Posterior:
     @property
     def status(self) -> str:
         if self.pareto_k is not None:
-            return "approximate" if self.pareto_k <= MAX_PARETO_K else "unreliable approximation"
+            usable = self.pareto_k <= MAX_PARETO_K and self.least_ess >= self.min_ess
+            return "approximate" if usable else "unreliable approximation"
         return "converged" if self.mixed and not self.too_divergent else "not converged"
 
 

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from hivjax.engine.devices import Hardware
-from hivjax.engine.inference.chains import BLOCK, Block, Orders, advance, outputs
+from hivjax.engine.inference.approximation import approximate
+from hivjax.engine.inference.chains import BLOCK, Block, Orders, advance, at_positions
 from hivjax.engine.inference.lanes import Lanes
 from hivjax.engine.inference.posterior import Posterior, Settings
 from hivjax.engine.inference.target import Model
@@ -99,9 +100,11 @@ def sample(
     rngs = [data_generator(settings.seed, data) for data in datasets]
     update(note="learning the posterior's shape")
     transports = learn_transports(lanes, model, datasets, rngs)
+    fixed = list(zip(datasets, transports, strict=True))
+    if settings.algorithm == "variational":
+        return lanes.on_host(lambda at: approximate(model, *fixed[at], rngs[at], settings), range(len(datasets)))
     size = transports[0].size
     runs = [_Run(settings, rng, rng.normal(size=(settings.chains, size)), np.ones(size)) for rng in rngs]
-    fixed = list(zip(datasets, transports, strict=True))
 
     def fill(stage: str, gain: float) -> None:
         while any(active := [run.missing > 0 for run in runs]):
@@ -124,7 +127,7 @@ def sample(
         drawn = runs[index].drawn()
         statistics = {name: np.asarray(getattr(drawn, name)) for name in ("diverging", "energy", "step_size")}
         statistics["n_steps"] = np.asarray(drawn.steps)
-        draws = at_positions(model, *fixed[index], np.asarray(drawn.position))
+        draws = at_positions(model, *fixed[index], np.asarray(drawn.position), settings.pointwise)
         return Posterior.from_chains(draws, statistics, datasets[index].present, settings)
 
     for run in runs:
@@ -135,12 +138,3 @@ def sample(
             posterior.effort.update(gradients=runs[index].gradients, seconds=time.perf_counter() - started)
             runs[index].decide(posterior)
     return [run.answer for run in runs if run.answer]
-
-
-def at_positions(model: Model, data: Any, transport: Any, positions: np.ndarray) -> dict[str, np.ndarray]:
-    """The model's outputs at positions shaped (chain, draw, size), in pieces of one compiled shape."""
-    flat, piece = positions.reshape(-1, positions.shape[2]), 5 * BLOCK
-    padded = np.resize(flat, (-(-len(flat) // piece), piece, flat.shape[1]))
-    pieces = jax.device_get([outputs(model, data, transport, rows) for rows in padded])
-    joined = {name: np.concatenate([part[name] for part in pieces])[: len(flat)] for name in pieces[0]}
-    return {name: rows.reshape(positions.shape[:2] + rows.shape[1:]) for name, rows in joined.items()}

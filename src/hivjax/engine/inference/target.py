@@ -1,15 +1,20 @@
 """A NumPyro model as a density over a vector of population values and a table of person values."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+import numpyro
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
+from hivjax.engine.compiling import spread
 from hivjax.engine.hierarchy import UNITS
+
+_TRACING = threading.RLock()  # all threads share NumPyro's stack of handlers
 
 
 class Model(Protocol):
@@ -47,18 +52,20 @@ def _trace(model: Model, data: Any, params: dict[str, Array], choose: Callable[[
             return params.get(site["name"])
         return choose(site) if _is_latent(site) else None
 
-    return handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace(data)
+    with _TRACING, numpyro.validation_enabled(False):
+        return handlers.trace(handlers.substitute(model, substitute_fn=substitute)).get_trace(data)
 
 
 def starting_point(model: Model, data: Any) -> tuple[Point, dict[str, Array]]:
     """The model's own start, and the initial values of its params."""
     given, population, people = model.start(data), [], []
+    dtype = jnp.result_type(*jax.tree.leaves(data))  # a model computes in the precision of its data
 
     def choose(site: dict[str, Any]) -> Array:
         transform = biject_to(site["fn"].support)
-        free = jnp.zeros(site["fn"].shape())
+        free = jnp.zeros(site["fn"].shape(), dtype)
         if site["name"] in given:
-            free += transform.inv(jnp.asarray(given[site["name"]], float))
+            free += transform.inv(jnp.asarray(given[site["name"]], dtype))
         (people if _is_personal(site) else population).append(free.ravel())
         return transform(free)
 
@@ -74,18 +81,19 @@ def evaluate(model: Model, data: Any, params: dict[str, Array], point: Point) ->
     def choose(site: dict[str, Any]) -> Array:
         nonlocal used_values
         if _is_personal(site):
-            free = next(rows)
+            free = spread(next(rows), data.present.shape)
         else:
             shape = jax.ShapeDtypeStruct(site["fn"].shape(), float)
             free = point.population[used_values : used_values + shape.size].reshape(shape.shape)
             used_values += shape.size
+            free = spread(free, shape.shape)
         transform = biject_to(site["fn"].support)
         value = transform(free)
         volumes[site["name"]] = transform.log_abs_det_jacobian(free, value)
         return value
 
     sites = _trace(model, data, params, choose)
-    population, people = jnp.zeros(()), jnp.zeros(data.present.shape)
+    population, people = jnp.zeros((), point.people.dtype), jnp.zeros(data.present.shape, point.people.dtype)
     for name, site in sites.items():
         if site["type"] == "sample":
             term = site["fn"].log_prob(site["value"]) + volumes.get(name, 0.0)

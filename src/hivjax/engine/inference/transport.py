@@ -6,7 +6,6 @@ is triangular and costs time linear in the number of people. NUTS in these coord
 whatever the map's quality; a good map makes its trajectories short.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from hivjax.engine.compiling import kernel, stored
 from hivjax.engine.inference.target import Model, Point, evaluate, starting_point
 
 _START_SCALE = 0.15
@@ -47,7 +47,7 @@ class Transport(NamedTuple):
 
 
 def _blank_layer(centre: Array, inputs: int) -> Layer:
-    weights = jnp.zeros((inputs, *centre.shape))
+    weights = jnp.zeros((inputs, *centre.shape), centre.dtype)
     log_scale = jnp.full_like(centre, np.log(_START_SCALE))
     return Layer(centre, log_scale, jnp.zeros_like(centre), weights, weights, weights)
 
@@ -59,8 +59,7 @@ def _effective(layer: Layer, shared: int) -> Layer:
     earlier = earlier.reshape(earlier.shape + (1,) * (layer.centre.ndim - 1))
     unit = jnp.exp(layer.log_scale) * earlier
     skew, stretch = 0.9 * jnp.tanh(layer.skew), layer.stretch * earlier
-    layer = layer._replace(skew=skew, shift=layer.shift * unit, curve=layer.curve * unit, stretch=stretch)
-    return layer
+    return layer._replace(skew=skew, shift=layer.shift * unit, curve=layer.curve * unit, stretch=stretch)
 
 
 def _skewed(layer: Layer, noise: Array) -> tuple[Array, Array]:
@@ -69,8 +68,9 @@ def _skewed(layer: Layer, noise: Array) -> tuple[Array, Array]:
 
 
 def _apply(layer: Layer, inputs: Array, own: Array) -> tuple[Array, Array]:
-    inputs = inputs[:, None]
-    folded, squashed = jnp.sqrt(1 + inputs**2) - 1.3, inputs / jnp.sqrt(1 + inputs**2 / 4)
+    inputs = stored(inputs)
+    features = stored((inputs, jnp.sqrt(1 + inputs**2) - 1.3, inputs / jnp.sqrt(1 + inputs**2 / 4)))
+    inputs, folded, squashed = (feature[:, None] for feature in features)
     log_scale = layer.log_scale + jnp.sum(layer.stretch * squashed, axis=0)
     shift = jnp.sum(layer.shift * inputs + layer.curve * folded, axis=0)
     return layer.centre + shift + jnp.exp(log_scale) * own, log_scale
@@ -78,7 +78,7 @@ def _apply(layer: Layer, inputs: Array, own: Array) -> tuple[Array, Array]:
 
 def log_weights(model: Model, data: Any, transport: Transport, noise: Array) -> tuple[Array, Array, dict]:
     """The posterior's log density in noise coordinates: population part, person parts, and outputs."""
-    noise_population, noise_people = transport.split(noise)
+    noise_population, noise_people = stored(transport.split(noise.astype(transport.people.centre.dtype)))
     shared, shared_slope = _skewed(transport.population, noise_population)
     personal, personal_slope = _skewed(transport.people, noise_people)
     population, population_scale = _apply(transport.population, shared, shared)
@@ -86,7 +86,7 @@ def log_weights(model: Model, data: Any, transport: Transport, noise: Array) -> 
     people, people_scale = _apply(transport.people, inputs, personal)
     people = jnp.where(data.present, people, transport.people.centre)
 
-    top, each, outputs = evaluate(model, data, transport.params, Point(population, people))
+    top, each, outputs = evaluate(model, data, transport.params, stored(Point(population, people)))
     each += jnp.sum(personal_slope + people_scale, axis=0)
     padding = -jnp.sum(noise_people**2, axis=0) / 2
     return top + jnp.sum(shared_slope + population_scale), jnp.where(data.present, each, padding), outputs
@@ -94,10 +94,10 @@ def log_weights(model: Model, data: Any, transport: Transport, noise: Array) -> 
 
 def log_density(model: Model, data: Any, transport: Transport, noise: Array) -> Array:
     population, people, _ = log_weights(model, data, transport, noise)
-    return population + people.sum()
+    return stored(population) + stored(people).sum(dtype=noise.dtype)
 
 
-@partial(jax.jit, static_argnums=0)
+@kernel(static=1)
 def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
     """Fits the map by maximising the evidence lower bound with antithetic pairs of draws."""
     start, params = starting_point(model, data)
@@ -116,13 +116,13 @@ def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
 
     def step(turn: Array, state: tuple) -> tuple:
         raw, moments = state
-        noise = jax.random.normal(jax.random.fold_in(key, turn), (raw.size,))
+        noise = jax.random.normal(jax.random.fold_in(key, turn), (raw.size,), start.people.dtype)
 
         def add(total: Transport, sign: Array) -> tuple[Transport, None]:
             gradient = jax.grad(loss)(raw, sign * noise)
             return jax.tree.map(lambda a, b: a + jnp.clip(jnp.nan_to_num(b), -50, 50), total, gradient), None
 
-        gradient, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, raw), jnp.array([1.0, -1.0]))
+        gradient, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, raw), jnp.array([1, -1], noise.dtype))
         updates, moments = optimiser.update(gradient, moments)
         return optax.apply_updates(raw, updates), moments
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr, ndtri
 
 TABLE_FILE = "delay_table.npy"
 TABLE_SHAPE = (49, 33, 73)  # rarity, head start, score
@@ -75,16 +74,12 @@ def gaussian_reach(theta: Array, start: Array | float) -> Array:
 
 
 def diffusion(score: Array, theta: Array, level: Array) -> Array:
-    """The paper's Eq 6 from V = v0, given that the limit is reached."""
-    missed = ndtr(-gaussian_reach(theta, 1.0))
-    below = ndtr(score) * (1 - missed)
-    above = ndtr(-score) * (1 - missed) + missed
-    conditional = jnp.where(score < 0, 1, -1) * ndtri(jnp.where(score < 0, below, above))
+    """The paper's Eq 6 from V = v0. The score's law is normal truncated at `gaussian_reach`."""
     rise, target = theta + 1, jnp.maximum(level, 1 + 1e-6) + theta
-    spread = conditional * jnp.sqrt(theta / 2)
+    spread = score * jnp.sqrt(theta / 2)
     # With e^delay = cosh(a), rise·cosh(a) - spread·sinh(a) = target is a quadratic in e^a.
     root = jnp.sqrt((target - rise) * (target + rise) + spread**2)
-    solution = (target + root) / jnp.maximum(rise - spread, 1e-30)
+    solution = (target + root) / jnp.maximum(rise - spread, 1e-12)
     return jnp.log((solution + 1 / solution) / 2)
 
 

@@ -6,8 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from scipy.special import ndtr, ndtri
 
-from hivjax.rebound.laws.delay import DELAYS
+from hivjax.rebound.laws.delay import DELAYS, gaussian_reach
 from hivjax.rebound.model import log_logistic
 from hivjax.rebound.phase import USED
 from hivjax.rebound.priors import is_log_normal, prior_quantile
@@ -77,7 +78,9 @@ def predicted_days(study: Study, law: str, draws: Draws) -> tuple[np.ndarray, np
     """New rebound days from each person's rate and growth: outright, and given their first reactivation."""
     rng, rate, growth = np.random.default_rng(0), draws["person_rate"], draws["person_growth"]
     level = study.threshold / draws["v0"][:, None]
-    delay = np.asarray(DELAYS[law](rng.normal(size=rate.shape), rate / growth, level)) / growth  # type: ignore[arg-type]
+    reached = ndtr(np.asarray(gaussian_reach(rate / growth, 1.0))) if law == "diffusion" else 1.0  # type: ignore[arg-type]
+    score = ndtri(rng.random(rate.shape) * reached)
+    delay = np.asarray(DELAYS[law](score, rate / growth, level)) / growth  # type: ignore[arg-type]
     outright = study.choices.washout + rng.exponential(1 / rate) + delay
     return outright, draws["person_first_reactivation_day"] + delay
 

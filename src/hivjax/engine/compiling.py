@@ -1,0 +1,54 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Tree = TypeVar("Tree")
+
+# XLA would use half of an AVX-512 register, and before jax 0.12 it drops barriers ahead of fusing.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+
+
+def kernel(static: int = 0) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
+    """`jax.jit` for an outermost function whose first `static` arguments are static."""
+
+    def decorate(function: Callable[..., Tree]) -> Callable[..., Tree]:
+        @cache
+        def compiled(platform: str) -> Any:
+            options = _CPU_OPTIONS if platform == "cpu" else None
+            return jax.jit(function, static_argnums=tuple(range(static)), compiler_options=options)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Tree:
+            device = jax.default_device.value
+            return compiled(device.platform if device else jax.default_backend())(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def stored(values: Tree) -> Tree:
+    """Keeps XLA from fusing across this point, and across its gradient.
+
+    On a CPU, arithmetic that is fused into a sum or a concatenation loses its vector instructions.
+    """
+    return jax.lax.optimization_barrier(values)
+
+
+def spread(value: Array, shape: tuple[int, ...]) -> Array:
+    """A broadcast whose gradient, a sum, is not fused with what it sums."""
+    return _gradient_stored(jnp.broadcast_to(value, shape))
+
+
+@jax.custom_vjp
+def _gradient_stored(value: Array) -> Array:
+    return value
+
+
+_gradient_stored.defvjp(lambda value: (value, None), lambda _, cotangent: (stored(cotangent),))
