@@ -1,6 +1,7 @@
 """Calls a public function with a command's options, and prints its result."""
 
 import itertools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def run(function: Callable[..., Any], options: dict[str, Any], folder: str | Non
         typer.echo(
             "Stopped. " + ("Run the same command again to resume." if resumable else "Nothing was written."), err=True
         )
-        raise typer.Exit(INTERRUPTED) from None
+        os._exit(INTERRUPTED)  # an ordinary exit would wait for every fit that is still running
     _show(result, options.get("out"))
     if not result.passed:
         raise typer.Exit(FAILED_DIAGNOSTICS)

@@ -1,11 +1,11 @@
 """Where work runs: the JAX settings of a public call, and independent pieces spread over devices."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -37,6 +37,15 @@ class Hardware:
 
     def map(self, work: Callable[[Piece], Answer], pieces: Iterable[Piece]) -> Iterator[Answer]:
         """`work` on every piece, one slot each, in order and with few answers held at a time."""
+        return self._map(work, pieces, lambda pending: pending[0])
+
+    def map_unordered(self, work: Callable[[Piece], Answer], pieces: Iterable[Piece]) -> Iterator[Answer]:
+        """The same as the answers come, so that a slow piece holds up no other."""
+        return self._map(work, pieces, lambda pending: next(as_completed(pending)))
+
+    def _map(
+        self, work: Callable[[Piece], Answer], pieces: Iterable[Piece], choose: Callable[[list[Future]], Future]
+    ) -> Iterator[Answer]:
         free: SimpleQueue[Any] = SimpleQueue()
         for slot in self.slots:
             free.put(slot)
@@ -49,17 +58,16 @@ class Hardware:
             finally:
                 free.put(slot)
 
-        pending: deque[Future[Answer]] = deque()
-        pool = ThreadPoolExecutor(len(self.slots))
+        pool, pieces = ThreadPoolExecutor(len(self.slots)), iter(pieces)
         try:
-            for piece in pieces:
-                pending.append(pool.submit(run, piece))
-                if len(pending) > 4 * len(self.slots):
-                    yield pending.popleft().result()
+            pending = [pool.submit(run, piece) for piece in islice(pieces, 3 * len(self.slots))]
             while pending:
-                yield pending.popleft().result()
+                answer = (future := choose(pending)).result()
+                pending.remove(future)
+                pending += [pool.submit(run, piece) for piece in islice(pieces, 1)]
+                yield answer
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def find_hardware(device: str) -> Hardware:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -36,8 +37,8 @@ def _as_normal_score(name: str, score: Array, slope: Array, edge: Array | None) 
     """Gives `score`, which has this slope in the free value, a normal law, truncated above at `edge`."""
     log_mass = jnp.zeros_like(score)
     if edge is not None:
-        excess = softplus(3 * (score - edge))
-        score -= excess / 3  # a soft minimum with the edge; its slope is e^-excess
+        excess = softplus(2 * (score - edge) / slope)
+        score -= excess * slope / 2  # a soft minimum with the edge; its slope is e^-excess
         log_mass = log_normal_cdf(edge) + excess
     numpyro.factor(f"{name}_density", jnp.log(slope) - score**2 / 2 - LOG_SQRT_2PI - log_mass)
     return score
@@ -46,6 +47,20 @@ def _as_normal_score(name: str, score: Array, slope: Array, edge: Array | None) 
 def truncated_score(name: str, edge: Array) -> Array:
     """Each person's standard normal value, given that it is below `edge`. Call inside `units`."""
     return _as_normal_score(name, _free_value(name), jnp.ones_like(edge), edge)
+
+
+def waiting_time(name: str, rate: Array, guess: Array, followed_by: Array) -> Array:
+    """Each person's Exponential(rate) wait, where data mostly fix wait + `followed_by`. Call inside `units`.
+
+    The sampled coordinate is that sum for long waits, and a logarithm for short ones. Warm-up learns
+    where one gives way to the other, and how much of `followed_by` to count; the model is the same.
+    """
+    softness = jnp.exp(numpyro.param(f"{name}_log_softness", jnp.zeros_like(guess)))
+    share = 1 + numpyro.param(f"{name}_share", jnp.zeros_like(guess))
+    position = (guess + _free_value(name) - share * followed_by) / softness
+    ramp = softplus(position)
+    numpyro.factor(f"{name}_density", jnp.log(rate) - rate * softness * ramp + position - ramp)
+    return softness * ramp
 
 
 def random_effect(
@@ -59,9 +74,12 @@ def random_effect(
     """
     mean, sd = spread(mean, guess.shape), spread(sd, guess.shape)
     anchor = guess + numpyro.param(f"{name}_anchor", jnp.zeros_like(guess))
-    relative_sd = sd * jnp.exp(-numpyro.param(f"{name}_log_width", jnp.zeros_like(guess)))
-    slope = 1 / jnp.sqrt(1 + relative_sd**2)
-    score = (anchor - mean) / jnp.maximum(sd, 1e-12) * (relative_sd * slope) ** 2 + slope * _free_value(name)
+    precision = jnp.exp(-2 * numpyro.param(f"{name}_log_width", jnp.zeros_like(guess)))
     side, bound = (-1, above) if below is None else (1, below)
     edge = None if bound is None else side * (bound - mean) / jnp.maximum(sd, 1e-6)
-    return mean + side * sd * _as_normal_score(name, side * score, slope, edge)
+    # Roughly where, and how narrow, truncation leaves the score when the mean lies beyond the bound.
+    pushed = 0.0 if edge is None else softplus(-2 * edge) / 2
+    prior_precision = (1 + pushed) ** 2
+    slope = jax.lax.rsqrt(prior_precision + precision * sd**2)
+    centre = (side * (anchor - mean) * sd * precision - pushed * prior_precision) * slope**2
+    return mean + side * sd * _as_normal_score(name, centre + slope * _free_value(name), slope, edge)

@@ -132,7 +132,7 @@ class Job:
             elif len(missing) == 1:  # a lone piece may spread itself over the devices
                 finished = ((index, work(piece, hardware)) for index, piece in missing.items())
             else:
-                finished = hardware.map(on_one_slot, missing)
+                finished = hardware.map_unordered(on_one_slot, missing)
             for index, answer in finished:
                 self._store(index, answer)
                 update(1)

@@ -29,7 +29,7 @@ def seed_key(seed: int) -> np.ndarray:
 def philox(key: Array, *counter: ArrayLike) -> Words:
     """Four random 32-bit words for up to four broadcast counters (Philox 4x32-10)."""
     a, b, c, d = (jnp.asarray(word).astype(jnp.uint32) for word in (*counter, 0, 0, 0)[:4])
-    low_key, high_key = key[0], key[1]
+    low_key, high_key = jnp.asarray(key)
     with jax.enable_x64(True):
         for _ in range(_ROUNDS):
             first = a.astype(jnp.uint64) * _MULTIPLIERS[0]

@@ -11,8 +11,15 @@ import numpyro.distributions as dist
 from jax import Array
 
 from hivjax.engine.compiling import spread, stored
-from hivjax.engine.hierarchy import normal_parameter, random_effect, scale_parameter, truncated_score, units
-from hivjax.engine.likelihood import censored_normal, log_normal_cdf, softplus
+from hivjax.engine.hierarchy import (
+    normal_parameter,
+    random_effect,
+    scale_parameter,
+    truncated_score,
+    units,
+    waiting_time,
+)
+from hivjax.engine.likelihood import censored_normal, log_normal_cdf, log_scaled_cdf, softplus
 from hivjax.rebound.laws.delay import DELAYS, gaussian_reach
 
 MODELS = (*DELAYS, "acute")
@@ -59,7 +66,8 @@ def _log_still_suppressed(spare_days: Array, blur: Array, rate: Array) -> Array:
     """log P(T1 + Normal(0, blur) > spare_days): the last load is below its limit, assay noise included."""
     score, decay = spare_days / blur, rate * blur
     by_noise = log_normal_cdf(-score)
-    return by_noise + softplus(decay * (decay / 2 - score) + log_normal_cdf(score - decay) - by_noise)
+    by_waiting = jnp.where(score < decay, -(score**2) / 2, decay * (decay / 2 - score)) + log_scaled_cdf(score - decay)
+    return jnp.maximum(by_noise, by_waiting) + softplus(-jnp.abs(by_noise - by_waiting))
 
 
 def _log_normal_parameter(name: str, cohort: Cohort) -> Array:
@@ -134,8 +142,12 @@ class ReboundModel:
                 score = numpyro.sample("delay_score", dist.Normal())
             elif self.law == "diffusion":
                 score = truncated_score("delay", gaussian_reach(rate / growth, 1.0))
-            wait = numpyro.sample("wait", dist.Exponential(jnp.where(cohort.rebounded, rate, 1.0)))
-        delay = DELAYS[self.law](score, rate / growth, level) / growth
+            delay = DELAYS[self.law](score, rate / growth, level) / growth
+            expected_delay = 3 * jnp.exp(-cohort.guess_log_growth)
+            later = jnp.where(cohort.rebounded, delay - expected_delay, 0)
+            wait = waiting_time(
+                "wait", jnp.where(cohort.rebounded, rate, 1), jnp.where(cohort.rebounded, cohort.guess_day, 0), later
+            )
 
         # Without a rebound, the wait is integrated out; `wait` then only picks a day after the last visit.
         spare = cohort.last_day - cohort.last_log_limit / growth - cohort.washout - delay
@@ -169,7 +181,6 @@ class ReboundModel:
             "rate_score": score("rate", -jnp.log(cohort.guess_day)),
             "detection_day_score": jnp.mean(cohort.guess_day, where=cohort.present) / 10,
             "detection_day_sd_score": jnp.array(0.3),
-            "wait": jnp.where(cohort.rebounded, cohort.guess_day, 1.0),
         }
 
 

@@ -62,6 +62,6 @@ def covariate_terms(
         centre, unit = float(found.mean()), float(found.std())
         return [Term(name, name, (found.to_numpy(float) - centre) / unit, centre, unit)]
     reference, *levels = sorted(found.unique(), key=lambda level: (level.casefold() not in _REFERENCE_LEVELS, level))
-    if len(levels) > 1 and len(levels) + 1 == len(found):
+    if len(levels) > 2 and len(levels) + 1 == len(found):
         raise InputError(f"Covariate {name} has a different level for every person, so it explains nothing.")
     return [Term(f"{name}={level}", name, (found == level).to_numpy(float), reference=reference) for level in levels]

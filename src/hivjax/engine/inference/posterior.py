@@ -14,6 +14,7 @@ PERSON = "person_"  # prefix of outputs that have people on their last axis
 POINTWISE = "log_likelihood"
 METHODS = ("nuts", "hmc", "variational")
 WIDE_BATCH = 16
+_GRADIENTS_PER_DRAW = 80
 MAX_PARETO_K = 0.7
 PASSING = ("converged", "approximate")
 
@@ -25,6 +26,7 @@ class Settings:
     warmup: int
     draws: int  # per chain, before the first check
     max_draws: int
+    max_gradients: int  # per chain; checked along with the draws
     min_ess: int
     seed: int
     vectorised: bool
@@ -54,12 +56,15 @@ class Settings:
         chains = check_count("chains", max(4, alone if datasets == 1 else 0) if chains is None else chains, most=4096)
         warmup = check_count("warmup", (200 if chains < 16 else 100) if warmup is None else warmup, most=10**5)
         max_draws = check_count("max_draws", max_draws, least=10, most=10**6)
+        max_gradients = _GRADIENTS_PER_DRAW * max_draws
         if draws is None:
             draws = min(1000 if chains < 8 else 500, max_draws)
         else:
             draws = max_draws = check_count("draws", draws, least=10, most=10**6)
         min_ess = check_count("min_ess", min_ess, least=400, most=10**7)
-        return cls(method, chains, warmup, draws, max_draws, min_ess, seed, not hardware.is_cpu, datasets == 1)
+        return cls(
+            method, chains, warmup, draws, max_draws, max_gradients, min_ess, seed, not hardware.is_cpu, datasets == 1
+        )
 
 
 @dataclass

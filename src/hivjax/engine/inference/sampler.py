@@ -17,7 +17,7 @@ from hivjax.engine.inference.posterior import Posterior, Settings
 from hivjax.engine.inference.target import Model
 from hivjax.engine.inference.transport import train
 
-_TRAINING_STEPS = 4000
+_TRAINING_STEPS = 8000
 # Share of the warm-up, gain of the step-size search, and whether the metric is renewed afterwards.
 _WINDOWS = ((0.1, 0.5, False), (0.25, 0.2, True), (0.4, 0.1, True), (0.25, 0.05, False))
 _ACCEPTANCE = 0.9
@@ -39,6 +39,10 @@ class _Run:
     gradients: int = 0
     blocks: list[Block] = field(default_factory=list)
     answer: Posterior | None = None
+
+    @property
+    def exhausted(self) -> bool:
+        return self.gradients > self.settings.chains * self.settings.max_gradients
 
     @property
     def missing(self) -> int:
@@ -70,7 +74,10 @@ class _Run:
 
     def decide(self, posterior: Posterior) -> None:
         """Keeps a posterior that passes or is out of budget; otherwise orders more or finer sampling."""
-        if posterior.too_divergent and self.retries < _RETRIES:
+        hopeless = posterior.least_ess * self.settings.max_draws / self.wanted < self.settings.min_ess / 4
+        if self.exhausted or (hopeless and not posterior.too_divergent):
+            self.answer = posterior
+        elif posterior.too_divergent and self.retries < _RETRIES:
             self.retries += 1
             self.step_size *= _RETRY_SHRINK
             self.blocks = []
@@ -104,7 +111,7 @@ def sample(
     if settings.algorithm == "variational":
         return lanes.on_host(lambda at: approximate(model, *fixed[at], rngs[at], settings), range(len(datasets)))
     size = transports[0].size
-    runs = [_Run(settings, rng, rng.normal(size=(settings.chains, size)), np.ones(size)) for rng in rngs]
+    runs = [_Run(settings, rng, rng.normal(0, 0.7, (settings.chains, size)), np.ones(size)) for rng in rngs]
 
     def fill(stage: str, gain: float) -> None:
         while any(active := [run.missing > 0 for run in runs]):

@@ -19,6 +19,8 @@ from hivjax.engine.inference.target import Model, Point, evaluate, starting_poin
 
 _START_SCALE = 0.15
 _LEARNING_RATE = 0.02
+_DECAY = 0.01  # of the learning rate over the training
+_CLIP = 5.0
 
 
 class Layer(NamedTuple):
@@ -97,6 +99,11 @@ def log_density(model: Model, data: Any, transport: Transport, noise: Array) -> 
     return stored(population) + stored(people).sum(dtype=noise.dtype)
 
 
+def _own_units(update: Layer, layer: Layer) -> Layer:
+    """A narrow coordinate's centre takes short steps."""
+    return update._replace(centre=update.centre * jnp.minimum(1, 5 * jnp.exp(layer.log_scale)))
+
+
 @kernel(static=1)
 def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
     """Fits the map by maximising the evidence lower bound with antithetic pairs of draws."""
@@ -112,7 +119,7 @@ def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
     def loss(raw: Transport, noise: Array) -> Array:
         return -log_density(model, data, finish(raw), noise)
 
-    optimiser = optax.adam(lambda step: _LEARNING_RATE * jnp.minimum(1, 2 * (1 - step / steps)) ** 2)
+    optimiser = optax.adam(lambda step: _LEARNING_RATE * jnp.minimum(1, _DECAY ** (step / steps - 0.15)), b2=0.99)
 
     def step(turn: Array, state: tuple) -> tuple:
         raw, moments = state
@@ -120,10 +127,15 @@ def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
 
         def add(total: Transport, sign: Array) -> tuple[Transport, None]:
             gradient = jax.grad(loss)(raw, sign * noise)
-            return jax.tree.map(lambda a, b: a + jnp.clip(jnp.nan_to_num(b), -50, 50), total, gradient), None
+            return jax.tree.map(lambda a, b: a + jnp.nan_to_num(b, posinf=0, neginf=0), total, gradient), None
 
         gradient, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, raw), jnp.array([1, -1], noise.dtype))
-        updates, moments = optimiser.update(gradient, moments)
+        # One draw in a steep tail must not swamp Adam's memory of the gradients' size.
+        bounds = jax.tree.map(lambda square: _CLIP * (1 + jnp.sqrt(square)), optax.tree.get(moments, "nu"))
+        updates, moments = optimiser.update(jax.tree.map(lambda g, b: jnp.clip(g, -b, b), gradient, bounds), moments)
+        updates = updates._replace(
+            population=_own_units(updates.population, raw.population), people=_own_units(updates.people, raw.people)
+        )
         return optax.apply_updates(raw, updates), moments
 
     return finish(jax.lax.fori_loop(0, steps, step, (raw, optimiser.init(raw)))[0])

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import gammaincc
+from scipy.special import gammaln
 
 _TERMS = 768
 _DAMPING = 24.0  # aliased mass is cut by e^-24
 _NEWTON_STEPS = 30
+_MOST_COUNTED = 64
 _TINY = 1e-300
 
 
@@ -99,7 +100,8 @@ def log_below(level: Array, theta: Array, time: Array) -> Array:
     capped = jnp.clip(time, 1e-10, jnp.log(level))
     inverted = log_between(jnp.zeros(()), level, theta, capped)
     # Before the jumps have grown enough to save one, it is their number alone that counts.
-    needed = jax.lax.stop_gradient(jnp.ceil(level))
-    counting = (needed - 1) * jnp.exp(capped) <= level
-    counted = gammaincc(jnp.where(counting, needed, 1.0), jnp.where(counting, theta * capped, 1.0))
-    return jnp.where(counting, jnp.log(jnp.maximum(counted, _TINY)), inverted) - theta * (time - capped)
+    most, counts = jax.lax.stop_gradient(jnp.ceil(level) - 1), np.arange(_MOST_COUNTED + 1)
+    counting = (most <= _MOST_COUNTED) & (most * jnp.exp(capped) <= level)
+    masses = counts * jnp.log(theta * capped) - theta * capped - gammaln(counts + 1)
+    counted = jax.nn.logsumexp(jnp.where(counts <= most, masses, -jnp.inf))
+    return jnp.where(counting, counted, inverted) - theta * (time - capped)

@@ -8,13 +8,14 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.special import gammainc, gammaln, log_ndtr, logsumexp, ndtr
+from jax.scipy.special import gammaln, log_ndtr, logsumexp, ndtr
 
 from hivjax.rebound.laws import compound, delay
 from hivjax.rebound.laws.moments import clone_range, log_cumulant
 
 Scaled = Callable[[Array, Array, Array, Array], Array]
 
+_GAMMA_TERMS = 4096  # enough for θ up to 10,000; beyond, the law is NaN
 _BISECTIONS = 30
 _LOG_TIMES = (-23.0, 35.0)
 
@@ -63,14 +64,17 @@ def diffusion_density(time: Array, theta: Array, level: Array, start: Array) -> 
 def gamma_survival(time: Array, theta: Array, level: Array, relative_sd: Array) -> Array:
     log_mean, log_variance = (log_cumulant(order, time, theta, clone_range(relative_sd)) for order in (1, 2))
     shape, log_x = jnp.exp(2 * log_mean - log_variance), jnp.log(level) + log_mean - log_variance
-    direct = jnp.log(jnp.maximum(gammainc(shape, jnp.exp(jnp.maximum(log_x, -30))), 1e-300))
-    return jnp.where(log_x < -30, shape * log_x - gammaln(shape + 1), direct)
+    # The incomplete Gamma function by its series: JAX's own has no second derivative, and underflows.
+    capped = jnp.minimum(log_x, jnp.log(shape + 12 * jnp.sqrt(shape) + 40))
+    terms = jnp.append(0, jnp.cumsum(capped - jnp.log(shape + jnp.arange(1, _GAMMA_TERMS))))
+    total = logsumexp(terms)
+    value = shape * capped - jnp.exp(capped) - gammaln(shape + 1) + total
+    return jnp.where(terms[-1] < total - 30, jnp.minimum(value, 0), jnp.nan)
 
 
 def gamma_density(time: Array, theta: Array, level: Array, relative_sd: Array) -> Array:
-    """By a central difference, since JAX has no second derivative of the incomplete Gamma function."""
-    before, now, after = (gamma_survival(time * (1 + step), theta, level, relative_sd) for step in (-1e-5, 0, 1e-5))
-    return now + jnp.log(jnp.maximum((before - after) / (2e-5 * time), 1e-300))
+    value, slope = jax.value_and_grad(gamma_survival)(time, theta, level, relative_sd)
+    return value + jnp.log(jnp.maximum(-slope, 1e-300))
 
 
 def _action(time: Array, theta: Array, level: Array) -> Array:

@@ -1,0 +1,59 @@
+"""What the benchmarks share: timing, one-core runs, and lines that set a figure beside its target."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+
+from hivjax.engine.devices import find_hardware
+
+
+def on_gpu():
+    return not find_hardware("auto").is_cpu
+
+
+def use_one_core():
+    """Call before JAX starts its threads. Returns the cores that there were."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    return cores
+
+
+def timed(function, repeats=3):
+    """The first call's seconds (with compilation), the best of the later ones', and the last answer."""
+    seconds = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        answer = function()
+        seconds.append(time.perf_counter() - start)
+    return seconds[0], min(seconds[1:]), answer
+
+
+def whole_command(*arguments, cores, cache=None):
+    """Seconds and peak GB of a hivjax command; without a `cache` folder, everything is compiled anew."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "hivjax", *map(str, arguments), "--out", f"{folder}/result"]
+        environment = os.environ | {"HIVJAX_CACHE_DIR": cache or f"{folder}/cache"}
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            command, env=environment, stdout=subprocess.DEVNULL, preexec_fn=lambda: os.sched_setaffinity(0, cores)
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"{' '.join(command)} failed")
+        return time.perf_counter() - start, usage.ru_maxrss / 2**20
+
+
+def heading(title):
+    print(f"\n## {title} ({find_hardware('auto').describe()}, jax {version('jax')})", flush=True)
+
+
+def report(label, value, unit="", *, at_least=None, at_most=None):
+    verdict = ""
+    if at_least is not None:
+        verdict = f"  target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
+    if at_most is not None:
+        verdict = f"  target <= {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
+    print(f"{label:<66}{value:>10.3g} {unit}{verdict}", flush=True)
