@@ -84,7 +84,8 @@ def stan_rate(path, cmdstan, draws):
             r_hat, ess = r_hat_and_ess(table)
             divergent, steps = fit.divergences.sum() / (4 * draws), fit.method_variables()["n_leapfrog__"].mean()
             print(
-                f"  Stan: {seconds:.1f} CPU-s, ESS {ess.min():.0f}, R-hat {r_hat.max():.3f}, {divergent:.2%} divergent, {steps:.0f} steps"
+                f"  Stan: {seconds:.1f} CPU-s, ESS {ess.min():.0f}, R-hat {r_hat.max():.3f}, "
+                f"{divergent:.2%} divergent, {steps:.0f} steps"
             )
             if r_hat.max() <= 1.01 and divergent < 0.001:
                 passed.append((ess.min(), seconds))

@@ -46,7 +46,8 @@ def test_shards_meet_in_the_same_result(batch, sites, tmp_path):
 def test_new_data_in_a_new_process_compile_nothing(fitted, cohort, tmp_path):
     cohort[cohort.id <= "P27"].to_csv(tmp_path / "new.csv", index=False)
     script = (
-        "import sys, jax, hivjax; events = []; jax.monitoring.register_event_listener(lambda name, **_: events.append(name));"
+        "import sys, jax, hivjax; events = [];"
+        "jax.monitoring.register_event_listener(lambda name, **_: events.append(name));"
         "hivjax.rebound.fit(sys.argv[1], covariate='art_delay', seed=5, draws=50);"
         "print(*(sum(name.endswith(kind) for name in events) for kind in ('cache_hits', 'cache_misses')))"
     )

@@ -51,7 +51,7 @@ def check_against_the_grid(posterior, data):
         expected = np.average(grid, weights=weight)
         width = np.sqrt(np.average((grid - expected) ** 2, weights=weight))
         allowed = 4.5 * width / np.sqrt(min(posterior.ess[name], 1500))
-        assert posterior.draws[name].mean() == pytest.approx(expected, abs=allowed)
+        assert posterior.draws[name].mean() == pytest.approx(expected, abs=allowed), name
         assert posterior.draws[name].std() == pytest.approx(width, abs=allowed)
     assert posterior.draws["person_effect"].shape[-1] == data.present.sum()
 

@@ -90,7 +90,8 @@ def test_exact_tests(design, sides, alternative, historical):
     np.testing.assert_allclose(result.summary.estimate, expected, rtol=1e-6)
 
 
-def test_holm_matches_statsmodels():
+def test_holm_matches_statsmodels(monkeypatch):
+    monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels collects on every call
     p_values = np.random.default_rng(0).uniform(0, 0.08, (3, 60))
     with jax.enable_x64(True):
         ours = step_down(p_values, 0.05, np.array([3, 2, 1]))

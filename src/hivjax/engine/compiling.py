@@ -10,8 +10,7 @@ from jax import Array
 
 Tree = TypeVar("Tree")
 
-# XLA would use half of an AVX-512 register, and before jax 0.12 it drops barriers ahead of fusing.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cse_barrier_expander"}
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # XLA would use half of an AVX-512 register
 
 
 def kernel(static: int = 0) -> Callable[[Callable[..., Tree]], Callable[..., Tree]]:
@@ -37,6 +36,7 @@ def stored(values: Tree) -> Tree:
     """Keeps XLA from fusing across this point, and across its gradient.
 
     On a CPU, arithmetic that is fused into a sum or a concatenation loses its vector instructions.
+    jax 0.10 drops barriers before it fuses. Do not disable that pass (cse_barrier_expander): it miscompiles.
     """
     return jax.lax.optimization_barrier(values)
 

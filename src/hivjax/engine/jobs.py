@@ -115,7 +115,8 @@ class Job:
 
         `work` must be importable by name, for Dask's sake.
         """
-        share, missing = self._share(len(pieces)), {}
+        share = self._share(len(pieces))
+        missing: dict[int, Any] = {}
 
         def on_one_slot(index: int) -> tuple[int, Answer]:
             return index, work(missing[index], Hardware((jax.default_device.value,)))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -24,9 +24,10 @@ from hivjax.rebound.laws.delay import DELAYS, gaussian_reach
 
 MODELS = (*DELAYS, "acute")
 QUANTITIES = (  # in the order that a summary lists them
-    "rebound_day detection_day first_reactivation_day rate growth v0 rate_effect growth_effect never_fraction "
-    "capacity detection_day_sd rate_sd growth_sd capacity_sd residual_sd"
-).split()  # noqa: SIM905
+    *("rebound_day", "detection_day", "first_reactivation_day", "rate", "growth", "v0"),
+    *("rate_effect", "growth_effect", "never_fraction", "capacity"),
+    *("detection_day_sd", "rate_sd", "growth_sd", "capacity_sd", "residual_sd"),
+)
 MAX_GROWTH = 4.0  # per day, before covariate effects, as in the paper's fits
 LOG_10 = float(np.log(10))
 
@@ -53,10 +54,10 @@ class Cohort(NamedTuple):
     guess_log_capacity: Array
     threshold: Array
     washout: Array
-    priors: dict[str, Array]
+    priors: dict[str, Any]
 
 
-def log_logistic(days_since: Array, growth: Array, log_capacity: Array) -> Array:
+def log_logistic(days_since: Array | np.ndarray, growth: Array | np.ndarray, log_capacity: Array | np.ndarray) -> Array:
     """log(V/ℓ) of logistic growth that passes ℓ at day 0 and levels off at ℓ·e^log_capacity."""
     excess = jnp.log(-jnp.expm1(-log_capacity)) + log_capacity - growth * days_since
     return log_capacity - softplus(excess)
@@ -82,7 +83,8 @@ def _half_normal(name: str, cohort: Cohort) -> Array:
 
 
 def _covariate_shift(name: str, terms: Array, cohort: Cohort) -> Array:
-    coefficients = normal_parameter(name, *cohort.priors[name], shape=terms.shape[:1])
+    mean, sd = cohort.priors[name]
+    coefficients = normal_parameter(name, mean, sd, terms.shape[:1])
     numpyro.deterministic(name, 100 * jnp.expm1(coefficients / cohort.term_units))
     return jnp.sum(spread(coefficients[:, None], terms.shape) * terms, axis=0)
 

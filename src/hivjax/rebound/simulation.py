@@ -108,7 +108,7 @@ class _Process:
         if clones and method == "law":
             raise InputError("The exact law needs one growth rate for all clones. With clone_sd, use method events.")
         theta, level = values["rate"] / values["growth"], values["limit"] / values["v0"]
-        if not (1e-12 <= theta.min() and theta.max() <= 1e6 and level.max() <= 1e15):
+        if not (theta.min() >= 1e-12 and theta.max() <= 1e6 and level.max() <= 1e15):
             raise InputError("rate/growth must be from 1e-12 to 1e6, and limit/v0 at most 1e15.")
         values = {name: None if name.endswith("_sd") and not value.any() else value for name, value in values.items()}
         return cls(Parameters(**values), count, seed_key(seed), "clones" if clones else method)
@@ -149,7 +149,7 @@ class _Process:
         happened = born <= days.max()
         events = slice(happened.sum(axis=0).max())
         variables = {
-            "viral_load": (("path", "day"), np.asarray(given.v0 * kernels.loads(stream, person, days)).T),
+            "viral_load": (("path", "day"), np.asarray(given.v0 * kernels.loads(stream, person, jnp.asarray(days))).T),
             "reactivation_day": (("path", "event"), np.where(happened, born, np.nan)[events].T),
             "clone_growth": (("path", "event"), np.where(happened, growth, np.nan)[events].T),
         }
@@ -235,7 +235,7 @@ def simulate(
     given = Parameters(rate, growth, v0, limit, washout, clone_sd, rate_sd, growth_sd)
     process, hardware = _Process.check(given, paths, method, seed, MAX_PATHS), find_hardware(device)
     kept = process.days(hardware, min(process.count, _KEPT_PATHS))
-    pivot, counts, powers = float(np.median(kept)), np.int64(0), np.zeros(4)
+    pivot, counts, powers = float(np.median(kept)), np.zeros((), np.int64), np.zeros(4)
     for _, tally in process.chunks(partial(_chunk_tally, pivot=pivot), hardware, process.count):
         counts, powers = counts + tally.counts.astype(np.int64), powers + tally.powers
 

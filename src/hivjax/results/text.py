@@ -11,9 +11,10 @@ def format_cell(value: Any) -> str:
         return str(value)
     if isinstance(value, Integral):
         return f"{value:,}"
-    if math.isnan(value):
+    number = float(value)
+    if math.isnan(number):
         return ""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e10 else f"{value:.4g}"
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e10 else f"{number:.4g}"
 
 
 def with_interval(row: Mapping[Any, Any] | Any, form: str = ".3g", unit: str = "") -> str:

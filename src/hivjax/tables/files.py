@@ -8,14 +8,14 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import charset_normalizer
 import pandas as pd
 
 from hivjax.errors import InputError
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -60,8 +60,9 @@ def _refuse_unflagged_floor(cells: pd.Series, load: pd.Series) -> None:
     floor = load == load.min()
     if floor.sum() >= 3 and floor.mean() > 0.02 and load.min() <= 1000:
         raise InputError(
-            f"The lowest load, {load.min():.4g}, stands {floor.sum()} times with no flag ({describe_rows(cells[floor], 3)}), "
-            "so it looks like a stand-in for undetectable. Give the assay's limit with --limit, or add a censored column."
+            f"The lowest load, {load.min():.4g}, stands {floor.sum()} times with no flag "
+            f"({describe_rows(cells[floor], 3)}), so it looks like a stand-in for undetectable. "
+            "Give the assay's limit with --limit, or add a censored column."
         )
 
 

@@ -19,7 +19,7 @@ Visits = Annotated[int, Meta(ge=1, le=100)]
 Test = Literal["logrank", "rmst", "suppressed", "peak", "set_point", "model"]
 
 
-class Table(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+class Table(Struct, forbid_unknown_fields=True, kw_only=True):
     pass
 
 
@@ -130,7 +130,7 @@ class Design(Table):
     population: Population
     arms: Annotated[dict[str, Arm], Meta(min_length=1, max_length=32)]
     protocol: Protocol
-    analysis: Analysis = Analysis()
+    analysis: Analysis = field(default_factory=Analysis)
     trials: Annotated[int, Meta(ge=1, le=10**9)] = 10_000
     size: Size | None = None
 
@@ -138,7 +138,8 @@ class Design(Table):
         analysis, protocol = self.analysis, self.protocol
         if analysis.historical_fraction is None and len(self.arms) < 2:
             raise ValueError(
-                "A single arm needs a historical control: an arm with historical = true, or analysis.historical_fraction"
+                "A single arm needs a historical control: an arm with historical = true, "
+                "or analysis.historical_fraction"
             )
         if analysis.historical_fraction is not None and analysis.test != "suppressed":
             raise ValueError('analysis.historical_fraction needs test = "suppressed"')

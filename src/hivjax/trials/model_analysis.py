@@ -28,7 +28,8 @@ def _studies(cell: Cell, layout: Layout, seed: int, arm: int) -> list[Study | No
     design = cell.design
     table = trial_loads(cell, layout, seed, np.arange(design.trials), [0, arm])
     loads = read_loads(table.assign(arm=np.where(table.arm == design.control, "control", "treated")), by="trial")
-    choices = Choices(["arm"], ["arm"], threshold=design.protocol.limit, washout=cell.value("washout_days"))
+    on_rate, on_growth = (["arm"] * (design.analysis.effect == name) for name in ("rate", "growth"))
+    choices = Choices(on_rate, on_growth, threshold=design.protocol.limit, washout=cell.value("washout_days"))
     studies: list[Study | None] = [None] * design.trials
     for number, rows in loads.visits.groupby("group").groups.items():
         try:

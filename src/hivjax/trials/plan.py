@@ -88,10 +88,10 @@ class Plan(NamedTuple):
 def _features(cell: Cell) -> set[str]:
     design = cell.design
     features = {name for name, column in zip(FIELDS, cell.population.T, strict=True) if column.any()}
-    optional = ("log_reduction_sd", "drug_level", "controllers", "non_responders")
-    features |= {name for name in optional for arm in design.arms.values() if getattr(arm, name)}
-    optional = ("missed_visits", "dropout_per_week", "assay_sd", "restart_load", "restart_at_once")
-    features |= {name for name in optional if getattr(design.protocol, name)}
+    in_arms = ("log_reduction_sd", "drug_level", "controllers", "non_responders")
+    features |= {name for name in in_arms for arm in design.arms.values() if getattr(arm, name)}
+    in_protocol = ("missed_visits", "dropout_per_week", "assay_sd", "restart_load", "restart_at_once")
+    features |= {name for name in in_protocol if getattr(design.protocol, name)}
     return features | ({"confirm_visits"} if design.analysis.confirm_visits > 1 else set())
 
 

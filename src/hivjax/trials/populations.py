@@ -43,6 +43,7 @@ DEFAULTS = {
 FIELDS = tuple(DEFAULTS)
 PRESET_PAIRS = {name: [f"{name}-slow", f"{name}-fast"] for name in ("human-early", "human-late")}
 _POSTERIOR_DRAWS = 2000
+_USUAL_FALL = 0.7  # log10, from peak to set point
 
 
 @cache
@@ -96,6 +97,17 @@ def _from_fit(fit: Result, name: str, covariates: dict[str, float | str]) -> dic
     return values | peak | {"washout_days": fit.run["washout"]}
 
 
+def _settle_course(values: dict[str, Any], given: set[str]) -> None:
+    """A peak or set point that was left out follows the other one."""
+    for peak, set_point in (("peak_log10", "set_point_log10"), ("controller_peak_log10", "controller_set_point_log10")):
+        if set_point not in given:
+            values[set_point] = np.minimum(values[set_point], values[peak] - _USUAL_FALL)
+        elif peak not in given:
+            values[peak] = max(values[peak], values[set_point] + _USUAL_FALL)
+        elif np.median(values[peak]) < values[set_point]:
+            raise InputError(f"population.{set_point} is above the {peak} of {np.median(values[peak]):.3g}. Give both.")
+
+
 class Populations:
     """Resolves populations, reading each fit once. Relative paths start at the design file's folder."""
 
@@ -129,6 +141,7 @@ class Populations:
         if {"growth", "growth_sd"} & set(stated):
             stated["growth_mass"] = 1.0
         values = DEFAULTS | base | stated
+        _settle_course(values, {*base, *stated})
         if missing := [key for key in FIELDS if np.isnan(values[key]).any()]:
             raise InputError(f"The population needs {', '.join(missing)}, or else a preset or a posterior.")
         return np.column_stack(np.broadcast_arrays(*(np.atleast_1d(values[key]) for key in FIELDS))).astype(np.float32)

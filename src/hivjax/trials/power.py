@@ -38,7 +38,8 @@ def level_notes(summary: pd.DataFrame, grid: Grid) -> list[str]:
         return []
     where = f"in {inflated.sum()} of {len(grid.cells)} designs" if len(grid.cells) > 1 else "in this design"
     return [
-        f"Type I error is well above alpha {where}, up to {errors.estimate[inflated].max():.3f}, so power overstates the evidence."
+        f"Type I error is well above alpha {where}, up to {errors.estimate[inflated].max():.3f}, "
+        "so power overstates the evidence."
     ]
 
 

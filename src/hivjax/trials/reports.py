@@ -89,7 +89,8 @@ def _power_sentences(grid: Grid, summary: pd.DataFrame) -> Iterator[str]:
         some = " for at least one comparison" if len(design.compared) > 1 else ""
         sentence = f"with {sizes}, the {_test(design)} has power {_percent(trial.loc['power'])}{some}"
         if "assurance" in trial.index:
-            sentence += f" at the fit's medians. Allowing for the fit's uncertainty, the chance of success (assurance) is {_percent(trial.loc['assurance'])}"
+            sentence += " at the fit's medians. Allowing for the fit's uncertainty, the chance of success "
+            sentence += f"(assurance) is {_percent(trial.loc['assurance'])}"
         sentence = where + sentence + f". Type I error is {_percent(trial.loc['type_i_error'])}."
         yield sentence[0].upper() + sentence[1:]
 
@@ -133,7 +134,8 @@ def size_report(grid: Grid, summary: pd.DataFrame, curve: pd.DataFrame, target: 
         else:
             sizes = " and ".join(f"{count:,.0f} {name}" for name, count in arms.items())
             answer.append(
-                f"{where}{total.estimate:,.0f} people ({sizes}) give {goal}. Monte Carlo error allows {total.lower:,.0f} to {total.upper:,.0f}."
+                f"{where}{total.estimate:,.0f} people ({sizes}) give {goal}. "
+                f"Monte Carlo error allows {total.lower:,.0f} to {total.upper:,.0f}."
             )
     table = summary[summary.quantity.isin(["total_size", "size", "power", "assurance", "type_i_error"])]
     columns = [*grid.axes, "id", "quantity", "estimate", "lower", "upper"]

@@ -48,7 +48,8 @@ def simulate_cells(
     most_trials, width = max(cell.design.trials for cell in cells), _CPU_BLOCK[1]
     # Shards must agree on the pieces, whatever device each one has.
     budget = _PIECE_VISITS[hardware.is_cpu or placement.get("shard") is not None]
-    pieces, owners = [], []
+    pieces: list[tuple] = []
+    owners = []
     for place, (cell, plan) in enumerate(zip(cells, plans, strict=True)):
         visits = int(plan.treatments.size.sum()) * (int(plan.schedule.visits) + 12)
         step, trials = width * max(1, int(budget / visits / width)), cell.design.trials

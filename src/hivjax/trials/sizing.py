@@ -79,9 +79,11 @@ def _size_rows(design: Design, sizes: list[float]) -> list[rows_of.Row]:
     table = np.array(
         [[_resized(design, int(n)).arm_size(name) if n < math.inf else n for n in sizes] for name in enrolled], float
     )
-    return [("", "total_size", *table.sum(axis=0))] + [
-        (name, "size", *row) for name, row in zip(enrolled, table, strict=True)
+    rows = [
+        ("", "total_size", table.sum(axis=0)),
+        *((name, "size", row) for name, row in zip(enrolled, table, strict=True)),
     ]
+    return [(who, quantity, found, low, high) for who, quantity, (found, low, high) in rows]
 
 
 @command("trial size")

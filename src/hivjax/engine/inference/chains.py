@@ -14,7 +14,7 @@ from hivjax.engine.inference.target import Model
 from hivjax.engine.inference.transport import Transport, log_density, log_weights
 
 BLOCK = 100
-_MAX_DEPTH = 9
+_MAX_DEPTH = 8
 _PATH_LENGTHS = (1.5, 4.5)  # of fixed-trajectory HMC, in sd; a half turn of a normal target is π
 
 

@@ -51,7 +51,9 @@ class Lanes:
             answers = jax.device_get(_widened(function, static, axes)(*_stack(shared), *_stack(own)))
             return [_pick(answers, index) for index in range(len(shared))]
         chains = range(len(own[0][0]))
-        rows = [(*shared[index], *_pick(own[index], chain)) for index in np.flatnonzero(active) for chain in chains]
+        rows = [
+            (*shared[index], *_pick(own[index], chain)) for index in np.flatnonzero(active).tolist() for chain in chains
+        ]
         answers = iter(self.each(function, static, rows))
         return [_stack([next(answers) for _ in chains]) if is_active else None for is_active in active]
 

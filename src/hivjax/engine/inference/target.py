@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 import numpyro
+from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
@@ -24,9 +24,9 @@ class Model(Protocol):
     coordinates; they must leave the posterior unchanged.
     """
 
-    def __call__(self, data: Any) -> None: ...
+    def __call__(self, data: Any, /) -> None: ...
 
-    def start(self, data: Any) -> dict[str, Array]:
+    def start(self, data: Any, /) -> dict[str, Array]:
         """Rough values of latent sites; the others start at 0 on the unconstrained scale."""
         ...
 
@@ -58,7 +58,9 @@ def _trace(model: Model, data: Any, params: dict[str, Array], choose: Callable[[
 
 def starting_point(model: Model, data: Any) -> tuple[Point, dict[str, Array]]:
     """The model's own start, and the initial values of its params."""
-    given, population, people = model.start(data), [], []
+    given = model.start(data)
+    population: list[Array] = []
+    people: list[Array] = []
     dtype = jnp.result_type(*jax.tree.leaves(data))  # a model computes in the precision of its data
 
     def choose(site: dict[str, Any]) -> Array:

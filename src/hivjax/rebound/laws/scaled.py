@@ -97,8 +97,8 @@ def _log_wkb_tail(time: Array, theta: Array, level: Array) -> Array:
     nodes, weights = compound.gauss_nodes(32)
     lengths = jnp.diff(edges)[:, None]
     times = jnp.append((edges[:-1, None] + lengths * nodes).ravel(), jnp.maximum(time, end))
-    weights = jnp.append((lengths * weights).ravel(), 1 / theta)
-    return logsumexp(-jax.vmap(_action, (0, None, None))(times, theta, level), b=weights + 1e-300)
+    spans = jnp.append((lengths * weights).ravel(), 1 / theta)
+    return logsumexp(-jax.vmap(_action, (0, None, None))(times, theta, level), b=spans + 1e-300)
 
 
 def wkb_survival(time: Array, theta: Array, level: Array, _: Array) -> Array:

@@ -16,7 +16,8 @@ def calibration_report(
         return Report("Calibration of the rebound fit", ["No fit passed its diagnostics."])
     answer = (
         f"{(summary.status == 'calibrated').sum()} of {len(summary)} quantities are calibrated over {count} cohorts of "
-        f"{people}. 95 % intervals held the truth {100 * summary.estimate.min():.1f} to {100 * summary.estimate.max():.1f} % "
+        f"{people}. 95 % intervals held the truth {100 * summary.estimate.min():.1f} to "
+        f"{100 * summary.estimate.max():.1f} % "
         f"of the time; chance allows {100 * covering[0] / count:.1f} to {100 * covering[1] / count:.1f} %."
     )
     shares = np.arange(1, RANK_DRAWS + 1) / (RANK_DRAWS + 1)

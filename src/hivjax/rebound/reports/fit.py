@@ -46,9 +46,9 @@ def _answer(study: Study, population: pd.DataFrame, draws: figures.Draws) -> lis
     else:
         median = np.median(draws["person_rebound_day"][:, study.people.to_numpy(bool)])
         answer = [
-            f"{study.people.sum()} of {len(study.people)} rebounded to {study.threshold:g} copies/mL, after a median of "
-            f"{median:.1f} days. A typical person has {stated('rate', ' successful reactivations a day')}, and virus "
-            f"that {growth}. Ranges are 95 % credible intervals."
+            f"{study.people.sum()} of {len(study.people)} rebounded to {study.threshold:g} copies/mL, after a "
+            f"median of {median:.1f} days. A typical person has {stated('rate', ' successful reactivations a day')}, "
+            f"and virus that {growth}. Ranges are 95 % credible intervals."
         ]
     for place, term in enumerate(study.terms):
         names = {"rate": "the reactivation rate", "growth": "the growth rate"}
@@ -102,7 +102,8 @@ def _rows_section(study: Study) -> Section:
         rule = f"Rows are used up to {study.choices.until or 'the end'}, as asked."
     unused = study.visits[study.visits.role != USED]
     days = unused.groupby(["id", "role"]).day.agg(lambda column: ", ".join(f"{day:g}" for day in column))
-    words = f"{len(study.visits) - len(unused)} of {len(study.visits)} loads were used. {rule} visits.csv has every row's role."
+    count = len(study.visits)
+    words = f"{count - len(unused)} of {count} loads were used. {rule} visits.csv has every row's role."
     return Section("What was left out", [words], tables=[days.reset_index().set_axis(["id", "reason", "days"], axis=1)])
 
 

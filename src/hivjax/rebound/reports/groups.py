@@ -21,7 +21,13 @@ def groups_report(by: str, law: str, summary: pd.DataFrame, fits: pd.DataFrame, 
     for panel, name in zip(axes, shown, strict=True):
         rows = population[population.quantity == name].sort_values("estimate")
         passed, place = rows.status.isin(PASSING), np.arange(len(rows))
-        panel.hlines(place, rows.lower, rows.upper, np.where(passed, BLUE, ORANGE), linewidth=min(1.5, 100 / len(rows)))
+        panel.hlines(
+            place,
+            rows.lower,
+            rows.upper,
+            [BLUE if ok else ORANGE for ok in passed],
+            linewidth=min(1.5, 100 / len(rows)),
+        )
         panel.plot(rows.estimate, place, ".", color="black", markersize=min(6, 300 / len(rows) + 1))
         panel.set_yticks(*((place, rows.group) if len(rows) <= _MOST_LABELS else ([],)))
         panel.set_xlabel(name + (", %" if "[" in name else ""))
