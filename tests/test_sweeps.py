@@ -6,12 +6,18 @@ import threading
 import time
 
 import jax
+import numpy as np
 import pandas as pd
 import pytest
 from oracles import changed
 
 import hivjax
 from hivjax import trials
+from hivjax.engine.devices import computing
+from hivjax.engine.random import seed_key
+from hivjax.trials.grid import read_grid
+from hivjax.trials.kernels import run_trials
+from hivjax.trials.plan import common_layout, make_plan
 
 SWEEP = """
 trials = 30000
@@ -98,3 +104,13 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_numbers(whole, sweep_
         batch = hivjax.rebound.fit(cohort.assign(site="one"), covariate="art_delay", by="site", scheduler=cluster)
     pd.testing.assert_frame_equal(result.summary, whole.summary)
     pd.testing.assert_frame_equal(batch.summary[list(fitted.summary)], fitted.summary)
+
+
+def test_a_gpus_block_shape_gives_the_same_totals(design):
+    (cell,) = read_grid(design).cells
+    layout = common_layout([cell])
+    with computing("auto"):
+        arguments = (seed_key(0), make_plan(cell, layout), 100, 1500)
+        narrow, wide = (run_trials(layout, shape, *arguments) for shape in ((8, 512), (32, 1024)))
+    np.testing.assert_array_equal(narrow.rejections, wide.rejections)
+    np.testing.assert_array_equal(narrow.exits, wide.exits)

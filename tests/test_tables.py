@@ -101,6 +101,7 @@ def test_spellings(read, text, options, expected):
         ("id,day,vl\nA,1,100\na,2,200", "differ only in case"),
         ("day,vl,cens\n1,<50,0", "contradicts"),
         ("day,vl\n0,50\n1,50\n2,50\n3,900", "stand-in for undetectable"),
+        ("day,vl,cens\n0,50,\n1,50,\n2,50,\n3,900,", "stand-in for undetectable"),
         ("date,vl\n03/04/26,100\n05/04/26,200", "--date-order"),
         ("date,vl\n22 March,100", "must hold dates"),
         ("Time (months),vl\n1,100", "not in days or weeks"),

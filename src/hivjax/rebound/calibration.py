@@ -19,6 +19,18 @@ from hivjax.results.command import Destination, command, unfinished
 from hivjax.results.result import Result
 
 _LIMIT = 50.0
+# The fit's own priors reach cohorts that no lab has seen, such as noise-free loads or tenfold spreads in growth.
+_PLAUSIBLE: PriorChoices = {
+    "rate": (0.3, 1),
+    "growth": (0.7, 0.4),
+    "capacity": (1e5, 1.5),
+    "rate_sd": 0.7,
+    "growth_sd": 0.4,
+    "capacity_sd": 1.5,
+    "residual_sd": (0.2, 0.1),
+    "rate_effect": (0, 0.7),
+    "growth_effect": (0, 0.3),
+}
 _POPULATION = ("rate", "growth", "v0", "capacity", "rate_sd", "growth_sd", "capacity_sd", "residual_sd")
 _EFFECTS = ("rate_effect", "growth_effect")
 
@@ -78,6 +90,7 @@ def calibrate(
 ) -> Result:
     """Draws populations from the priors, simulates a cohort from each by events, fits it, and ranks the truth.
 
+    The same priors make and fit the cohorts; by default they are narrower than those of `fit`.
     The summary has each quantity's `coverage` by 95 % intervals, and whether its ranks stay in a band that
     holds for all quantities at once. A `model` other than "exact" shows what that approximation costs.
     """
@@ -87,6 +100,7 @@ def calibrate(
     )
     if model == "acute":
         raise InputError("calibrate simulates rebound, so the acute model does not apply.")
+    prior = {**_PLAUSIBLE, **(prior or {})}
     table, truths = _simulate(
         cohorts, people, np.unique(check_numbers("visit_days", visit_days)), choose_priors(prior), seed
     )

@@ -79,7 +79,8 @@ def _log_normal_parameter(name: str, cohort: Cohort) -> Array:
 
 
 def _half_normal(name: str, cohort: Cohort) -> Array:
-    return numpyro.deterministic(name, scale_parameter(name, cohort.priors[name][0]))
+    scale, least = cohort.priors[name]
+    return numpyro.deterministic(name, least + scale_parameter(name, scale))
 
 
 def _covariate_shift(name: str, terms: Array, cohort: Cohort) -> Array:

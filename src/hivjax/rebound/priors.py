@@ -9,21 +9,21 @@ from hivjax.errors import InputError, check_choice
 
 PriorChoices = Mapping[str, str | float | Sequence[float]]
 
-_LOG_NORMAL, _NORMAL, _HALF_NORMAL, _BETA = "MEDIAN,SD_OF_LOG", "MEAN,SD", "SCALE", "A,B"
+_LOG_NORMAL, _NORMAL, _HALF_NORMAL, _BETA = "MEDIAN,SD_OF_LOG", "MEAN,SD", "SCALE or SCALE,LEAST", "A,B"
 _DEFAULTS: dict[str, tuple[str, tuple[float, ...]]] = {
     "rate": (_LOG_NORMAL, (1.0, 1.0)),
     "growth": (_LOG_NORMAL, (1.0, 1.0)),
     "v0": (_LOG_NORMAL, (np.exp(-1), 1.0)),
     "capacity": (_LOG_NORMAL, (1e5, 2 * np.log(10))),
-    "rate_sd": (_HALF_NORMAL, (1.0,)),
-    "growth_sd": (_HALF_NORMAL, (1.0,)),
-    "capacity_sd": (_HALF_NORMAL, (2 * np.log(10),)),
-    "residual_sd": (_HALF_NORMAL, (0.5 / np.log(10),)),
+    "rate_sd": (_HALF_NORMAL, (1.0, 0.0)),
+    "growth_sd": (_HALF_NORMAL, (1.0, 0.0)),
+    "capacity_sd": (_HALF_NORMAL, (2 * np.log(10), 0.0)),
+    "residual_sd": (_HALF_NORMAL, (0.5 / np.log(10), 0.0)),
     "rate_effect": (_NORMAL, (0.0, 1.0)),
     "growth_effect": (_NORMAL, (0.0, 1.0)),
     "never_fraction": (_BETA, (1.0, 3.0)),
-    "detection_day": (_HALF_NORMAL, (10.0,)),
-    "detection_day_sd": (_HALF_NORMAL, (5.0,)),
+    "detection_day": (_HALF_NORMAL, (10.0, 0.0)),
+    "detection_day_sd": (_HALF_NORMAL, (5.0, 0.0)),
 }
 
 
@@ -34,8 +34,13 @@ def _parse(name: str, choice: str | float | Sequence[float]) -> np.ndarray:
         numbers = np.array(choice.split(",") if isinstance(choice, str) else choice, float).ravel()
     except (TypeError, ValueError):
         numbers = np.array([])
-    positive = {_LOG_NORMAL: numbers[:1], _BETA: numbers}.get(form, numbers[: int(name == "residual_sd")])
-    valid = len(numbers) == len(default) and np.isfinite(numbers).all() and numbers[-1] >= 0 and (positive > 0).all()
+    if form == _HALF_NORMAL and len(numbers) == 1:
+        numbers = np.append(numbers, 0.0)
+    valid = len(numbers) == 2 and np.isfinite(numbers).all()
+    if valid:
+        first, second = numbers
+        rules = {_LOG_NORMAL: first > 0, _NORMAL: True, _HALF_NORMAL: first >= 0, _BETA: first > 0 and second > 0}
+        valid = rules[form] and second >= 0 and (name != "residual_sd" or first + second > 0)
     if not valid:
         example = ",".join(f"{number:.3g}" for number in default)
         raise InputError(f"The prior of {name} must be {form}, such as {name}={example}; {choice!r} is not.")
@@ -53,7 +58,9 @@ def prior_quantile(name: str, numbers: np.ndarray, probability: np.ndarray) -> n
         return numbers[0] * np.exp(numbers[1] * score)
     if form == _NORMAL:
         return numbers[0] + numbers[1] * score
-    return stats.beta.ppf(probability, *numbers) if form == _BETA else numbers[0] * stats.halfnorm.ppf(probability)
+    if form == _HALF_NORMAL:
+        return numbers[1] + numbers[0] * stats.halfnorm.ppf(probability)
+    return stats.beta.ppf(probability, *numbers)
 
 
 def is_log_normal(name: str) -> bool:
@@ -64,7 +71,7 @@ def describe_prior(name: str, numbers: np.ndarray) -> str:
     wording = {
         _LOG_NORMAL: "log-normal, median {:.3g}, sd of log {:.3g}",
         _NORMAL: "normal, mean {:.3g}, sd {:.3g}",
-        _HALF_NORMAL: "half-normal, scale {:.3g}",
+        _HALF_NORMAL: "half-normal, scale {:.3g}, from {:.3g} up",
         _BETA: "Beta({:.3g}, {:.3g})",
     }
     return wording[_DEFAULTS[name][0]].format(*numbers)

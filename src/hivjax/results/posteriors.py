@@ -52,7 +52,7 @@ def diagnostics(posterior: Posterior) -> dict[str, Any]:
         "pareto_k": np.nan if posterior.pareto_k is None else posterior.pareto_k,
         "chains": chains,
         "draws": draws,
-        "gradients": int(posterior.effort.get("gradients", 0)),
+        "gradients": posterior.gradients,
     }
 
 

@@ -103,7 +103,7 @@ def read_measurements(
     load = load.mask(stand_in, limits)
     if load.isna().all():
         raise InputError(f"Column {cells.name} holds no loads.")
-    if "censored" not in sheet and limits.isna().all() and not (side == 1).any():
+    if flagged.isna().all() and limits.isna().all() and not (side == 1).any():
         _refuse_unflagged_floor(cells, load)
     if (blank := load.isna() & values.tidy(cells).isin(values.MISSING)).any():
         notes.append(f"Skipped for lack of a load: {describe_rows(cells[blank], 10)}.")

@@ -1,6 +1,6 @@
 """How a posterior is to be drawn, and what came of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -77,7 +77,7 @@ class Posterior:
     ess: dict[str, np.ndarray]
     min_ess: float = 0
     pareto_k: float | None = None  # of an approximation's importance weights
-    effort: dict[str, float] = field(default_factory=dict)
+    gradients: int = 0
 
     @classmethod
     def from_chains(

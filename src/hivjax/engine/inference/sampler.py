@@ -1,6 +1,5 @@
 """The one sampler driver: warm up, then sample each data set until it passes or its budget ends."""
 
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -49,7 +48,7 @@ class _Run:
         return self.wanted - sum(block.steps.shape[1] for block in self.blocks)
 
     def orders(self, gain: float) -> Any:
-        key = self.rng.integers(2**32, size=2, dtype=np.uint32)
+        key = _key(self.rng) if self.missing else np.zeros(2, np.uint32)  # waiting for others uses no numbers
         values = (min(self.missing, BLOCK), self.step_size, self.variance, gain, _ACCEPTANCE, key)
         return Orders._make(map(np.asarray, values))
 
@@ -87,26 +86,27 @@ class _Run:
             self.answer = posterior
 
 
-def data_generator(seed: int, data: Any) -> np.random.Generator:
+def _key(rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**32, size=2, dtype=np.uint32)
+
+
+def _data_generator(seed: int, data: Any) -> np.random.Generator:
     """A stream that depends on the seed and the data alone, not on a data set's place in a batch."""
     digest = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(data)))
     return np.random.default_rng([seed, digest])
-
-
-def learn_transports(lanes: Lanes, model: Model, datasets: Sequence[Any], rngs: Sequence[Any]) -> list[Any]:
-    keys = [rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs]
-    arguments = [(data, key, np.asarray(_TRAINING_STEPS)) for data, key in zip(datasets, keys, strict=True)]
-    return lanes.each(train, (model,), arguments)
 
 
 def sample(
     model: Model, datasets: Sequence[Any], settings: Settings, hardware: Hardware, update: Callable[..., None]
 ) -> list[Posterior]:
     """Posteriors of equally shaped data sets. No data set's draws depend on any other's."""
-    started, lanes = time.perf_counter(), Lanes(hardware, settings.vectorised)
-    rngs = [data_generator(settings.seed, data) for data in datasets]
+    lanes = Lanes(hardware, settings.vectorised)
+    rngs = [_data_generator(settings.seed, data) for data in datasets]
     update(note="learning the posterior's shape")
-    transports = learn_transports(lanes, model, datasets, rngs)
+    steps = np.asarray(_TRAINING_STEPS)
+    transports = lanes.each(
+        train, (model,), [(data, _key(rng), steps) for data, rng in zip(datasets, rngs, strict=True)]
+    )
     fixed = list(zip(datasets, transports, strict=True))
     if settings.algorithm == "variational":
         return lanes.on_host(lambda at: approximate(model, *fixed[at], rngs[at], settings), range(len(datasets)))
@@ -142,6 +142,6 @@ def sample(
     while waiting := [index for index, run in enumerate(runs) if run.answer is None]:
         fill("sampling", 0.0)
         for index, posterior in zip(waiting, lanes.on_host(assess, waiting), strict=True):
-            posterior.effort.update(gradients=runs[index].gradients, seconds=time.perf_counter() - started)
+            posterior.gradients = runs[index].gradients
             runs[index].decide(posterior)
     return [run.answer for run in runs if run.answer]
