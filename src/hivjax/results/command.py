@@ -44,6 +44,8 @@ def recordable(value: Any) -> Any:
         if array.size > _LONGEST_RECORDED:
             return f"array of {array.size}, sha256 {hashlib.sha256(array.tobytes()).hexdigest()}"
         return recordable(array.tolist())
+    if isinstance(value, float) and math.isnan(value):
+        return None
     plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
     return value if plain else str(value)
 

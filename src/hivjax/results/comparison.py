@@ -54,8 +54,8 @@ def _pointwise(draws: xr.DataTree) -> pd.DataFrame:
     (terms,) = draws["log_likelihood"].data_vars.values()
     flat = terms.to_numpy().astype(float).reshape(-1, terms.sizes["observation"])
     fit, variance = logsumexp(flat, axis=0) - np.log(len(flat)), flat.var(axis=0, ddof=1)
-    # A load that is certain in all but a few draws has no tail to smooth, and needs none.
-    varies = np.ptp(flat, axis=0) > 1e-2
+    # A censored load that is all but certain has equal weights: nothing to smooth, and a meaningless k.
+    varies = (variance > 1e-4) | (np.ptp(flat, axis=0) > 1)
     table = pd.DataFrame(
         {"waic": -2 * (fit - variance), "p_waic": variance, "elpd_loo": fit - variance, "pareto_k": 0.0}
     )

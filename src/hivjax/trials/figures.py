@@ -73,6 +73,7 @@ def curves_figure(rows: pd.DataFrame, axes: list[str], quantity: str) -> Figure:
             )
         panel.axhline(0.8, color=GREY, linestyle="--", linewidth=0.8)
         panel.set(xlabel=axis, ylabel=quantity, ylim=(0, 1.02))
+        panel.margins(x=0.05 if numeric else 0.3)
         if other:
             panel.legend(fontsize=8)
     return figure
@@ -103,14 +104,14 @@ def heat_figure(rows: pd.DataFrame, axes: list[str], quantity: str) -> Figure:
 
 
 def size_figure(curve: pd.DataFrame, axes: list[str], target: float, quantity: str) -> Figure:
-    figure, (panel,) = panels(1, height=3.4)
+    figure, (panel,) = panels(1, height=4.4 if axes else 3.4)
     for label, rows in _split(curve, axes)[:_MOST_LINES]:
         panel.plot(rows.smallest_arm, rows.power, "o-", markersize=3, label=label)
     panel.axhline(target, color=GREY, linestyle="--")
     panel.set(xlabel="people in the smallest arm", ylabel=quantity, ylim=(0, 1.02))
     log_axis(panel, "x")
     if axes:
-        panel.legend()
+        figure.legend(loc="outside lower center", fontsize=8)
     return figure
 
 

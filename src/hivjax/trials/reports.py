@@ -63,6 +63,8 @@ def _assumptions(grid: Grid) -> Section:
         values |= {f"arms.{name}.{key}": value for key, value in asdict(arm).items() if value != blank[key]}
         values[f"arms.{name}.size"] = design.arm_size(name)
     values |= {f"protocol.{key}": value for key, value in asdict(design.protocol).items() if value}
+    if design.protocol.restart_load is None:
+        del values["protocol.restart_visits"]
     rows = [(key, format_cell(value)) for key, value in values.items() if key not in grid.axes]
     rows += [
         (axis, ", ".join(dict.fromkeys(format_cell(cell.labels[axis]) for cell in grid.cells))) for axis in grid.axes

@@ -105,6 +105,8 @@ def size(
     if not 0 < power < 1:
         raise InputError(f"power must be a fraction between 0 and 1, such as 0.8; not {power!r}.")
     grid, most = read_grid(design), check_count("max_size", max_size, least=2, most=MAX_SIZE)
+    if "size" in grid.listed:
+        raise InputError("The search chooses the size, so the design's own can be any one number, not a list.")
     if any(cell.design.analysis.test == "model" for cell in grid.cells):
         raise InputError('A search would need too many fits for test = "model". Sweep over a few sizes instead.')
     layout, hardware = common_layout(grid.cells), find_hardware(device)

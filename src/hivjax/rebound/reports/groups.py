@@ -30,6 +30,7 @@ def groups_report(by: str, law: str, summary: pd.DataFrame, fits: pd.DataFrame, 
         )
         panel.plot(rows.estimate, place, ".", color="black", markersize=min(6, 300 / len(rows) + 1))
         panel.set_yticks(*((place, rows.group) if len(rows) <= _MOST_LABELS else ([],)))
+        panel.set_ylim(-1, len(rows))
         panel.set_xlabel(name + (", %" if "[" in name else ""))
         if "[" not in name:
             log_axis(panel, "x")
