@@ -37,9 +37,8 @@ def whole_command(*arguments, cores, cache=None):
         command = [sys.executable, "-m", "hivjax", *map(str, arguments), "--out", f"{folder}/result"]
         environment = os.environ | {"HIVJAX_CACHE_DIR": cache or f"{folder}/cache"}
         start = time.perf_counter()
-        process = subprocess.Popen(
-            command, env=environment, stdout=subprocess.DEVNULL, preexec_fn=lambda: os.sched_setaffinity(0, cores)
-        )
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        os.sched_setaffinity(process.pid, cores)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise SystemExit(f"{' '.join(command)} failed")

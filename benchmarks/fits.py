@@ -26,7 +26,7 @@ from hivjax.rebound.priors import choose_priors
 from hivjax.rebound.study import Choices, select_study
 from hivjax.tables.loads import read_loads
 
-SEEDS = range(1, 6)
+SEEDS = range(1, 5)
 PAPER = {"covariate": "StartART", "until": "MaxTime", "model": "diffusion"}
 POPULATION = (
     "residual_sd growth_sd capacity_sd rate_sd log_growth growth_effect log_capacity log_v0 log_rate rate_effect"
@@ -121,14 +121,14 @@ def batch(cohorts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--cohorts", type=int, default=1000 if on_gpu() else 100)
+    parser.add_argument("--cohorts", type=int, default=1000 if on_gpu() else 40)
     parser.add_argument("--stan", default=os.environ.get("CMDSTAN"))
     options = parser.parse_args()
     heading("Rebound fits")
     if on_gpu():
         for method in ("hmc", "nuts"):
             report(f"macaques, {method}", our_rate(options.data, "seconds", method=method), "ESS/s", at_least=1000)
-    for draws in () if on_gpu() else (1000, 5000):
+    for draws in () if on_gpu() else (2000,):
         stan = stan_rate(options.data, options.stan, draws) if options.stan else np.nan
         report(f"macaques, 4 x {draws} draws, Stan", stan, "ESS per CPU-second")
         for method in ("nuts", "hmc"):

@@ -79,6 +79,17 @@ def _chunk_tally(
     return jax.lax.fori_loop(0, -(-count // shape[1]), add, streaming.empty_tally())
 
 
+@kernel(static=1)
+def _highest_rate(count: int, key: Array, given: Parameters) -> Array:
+    return _people(key, jnp.arange(count), given)[1].rate.max()
+
+
+@kernel(static=2)
+def _follow(count: int, turns: int, key: Array, given: Parameters, days: Array) -> tuple[Array, Array, Array]:
+    stream, person = _people(key, jnp.arange(count), given)
+    return given.v0 * kernels.loads(stream, person, days), *kernels.reactivations(stream, person, turns)
+
+
 @dataclass(frozen=True)
 class _Process:
     """A checked request for `count` paths."""
@@ -138,18 +149,17 @@ class _Process:
 
     def trajectories(self, days: np.ndarray, count: int) -> xr.Dataset:
         given = jax.tree.map(lambda value: value[:count] if value.ndim else value, self.given)
-        stream, person = _people(jnp.asarray(self.key), jnp.arange(count), given)
-        expected = float(np.max(person.rate)) * days.max()
+        expected = float(_highest_rate(count, self.key, given)) * days.max()
         most = int(expected + 8 * np.sqrt(expected) + 12)
         if most > _MOST_EVENTS or count * max(most, len(days)) > 10**8:
             raise InputError(
                 f"{count:,} paths of up to {most:,} reactivations are too many. Ask for fewer paths or days."
             )
-        born, growth = jax.device_get(kernels.reactivations(stream, person, most // 4))
+        loads, born, growth = jax.device_get(_follow(count, 1 << (most // 4).bit_length(), self.key, given, days))
         happened = born <= days.max()
         events = slice(happened.sum(axis=0).max())
         variables = {
-            "viral_load": (("path", "day"), np.asarray(given.v0 * kernels.loads(stream, person, jnp.asarray(days))).T),
+            "viral_load": (("path", "day"), loads.T),
             "reactivation_day": (("path", "event"), np.where(happened, born, np.nan)[events].T),
             "clone_growth": (("path", "event"), np.where(happened, growth, np.nan)[events].T),
         }

@@ -14,7 +14,7 @@ from hivjax.trials.people import Course, draw_courses
 from hivjax.trials.plan import Layout, Plan, Treatment
 from hivjax.trials.populations import FIELDS
 from hivjax.trials.statistics import Moments, Survival
-from hivjax.trials.visits import Sample, attend, blank_record, follow_up, had_event
+from hivjax.trials.visits import Record, Sample, attend, blank_record, draw_luck, follow_up, had_event
 
 BURDENS = ("days_viraemic", "days_off_therapy", "visits", "restart_fraction")
 UNIT = 64  # sums are whole numbers of 1/UNIT, so they are the same in any order and for any split
@@ -166,5 +166,8 @@ def trial_p_values(layout: Layout, key: Array, plan: Plan, trials: Array) -> Arr
 def arm_samples(layout: Layout, key: Array, plan: Plan, arm: Treatment, people: Array, trials: Array) -> Sample:
     """Every visit of the given people, shaped (visits, people, trials): what `run_trials` tallies."""
     stream, course = _participants(layout, key, plan, arm, people, trials)
-    visits, blank = jnp.arange(layout.visits, dtype=jnp.int32), blank_record(course.crossing.shape)
-    return jax.lax.scan(lambda record, at: attend(layout, stream, course, plan.schedule, record, at), blank, visits)[1]
+
+    def visit(record: Record, at: Array) -> tuple[Record, Sample]:
+        return attend(layout, course, plan.schedule, record, at, draw_luck(layout, stream, plan.schedule, at))
+
+    return jax.lax.scan(visit, blank_record(course.crossing.shape), jnp.arange(layout.visits, dtype=jnp.int32))[1]

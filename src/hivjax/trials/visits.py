@@ -12,6 +12,7 @@ from hivjax.trials.people import Course
 from hivjax.trials.plan import VISITS_PER_TURN, Layout, Schedule
 
 _VISITS = PEOPLE + 1  # their random stream
+_MISSED = 1000
 
 
 class Record(NamedTuple):
@@ -29,6 +30,13 @@ class Record(NamedTuple):
     late_count: Array
 
 
+class Luck(NamedTuple):
+    """What chance decides about one visit."""
+
+    offset: Array  # days of slip, or _MISSED
+    error: Array
+
+
 class Sample(NamedTuple):
     day: Array
     load: Array  # log10, as measured, before the limit is applied
@@ -40,26 +48,35 @@ def blank_record(shape: tuple[int, ...]) -> Record:
     return Record(count, count, count, count, count, level + jnp.inf, count > 0, level - jnp.inf, level, count)
 
 
-def attend(
-    layout: Layout, stream: Stream, course: Course, schedule: Schedule, record: Record, visit: Array
-) -> tuple[Record, Sample]:
-    has = layout.features.__contains__
+def draw_luck(layout: Layout, stream: Stream, schedule: Schedule, visit: Array) -> Luck:
     noise, miss, slip, _ = stream.words(_VISITS, visit)
-    offset = jnp.int32(0)
+    offset, error = jnp.int32(0), jnp.float32(0)
     if layout.slip:
         choices = schedule.earliest[visit] + schedule.latest[visit] + 1
         offset = (jnp.floor(uniform(slip) * choices) - schedule.earliest[visit]).astype(jnp.int32)
+    if "missed_visits" in layout.features:
+        offset = jnp.where(uniform(miss) < schedule.missed, _MISSED, offset)
+    if "assay_sd" in layout.features:
+        error = schedule.assay_sd * normal(noise)
+    return Luck(offset, error)
+
+
+def attend(
+    layout: Layout, course: Course, schedule: Schedule, record: Record, visit: Array, luck: Luck
+) -> tuple[Record, Sample]:
+    has = layout.features.__contains__
+    offset = jnp.where(luck.offset == _MISSED, 0, luck.offset) if layout.slip else jnp.int32(0)
     day = schedule.days[visit] + offset.astype(jnp.float32)
     slot = 1 + visit * (2 * layout.slip + 1) + layout.slip + offset
     load = course.load(jnp.minimum(day, schedule.end), schedule.limit)
     if has("assay_sd"):
-        load += schedule.assay_sd * normal(noise)
+        load += luck.error
 
     restarts = has("restart_load") or has("restart_at_once")
     due = day < course.dropout_day  # also false for the padding, which is at infinity
     if restarts:
         due &= jnp.isinf(record.restart_day)
-    taken = due & (uniform(miss) >= schedule.missed) if has("missed_visits") else due
+    taken = due & (luck.offset != _MISSED) if has("missed_visits") else due
     high, seen = load >= schedule.threshold, jnp.maximum(load, schedule.limit)
 
     restart, restart_run = jnp.bool_(False), record.restart_run
@@ -98,13 +115,18 @@ def attend(
 def follow_up(layout: Layout, stream: Stream, course: Course, schedule: Schedule) -> Record:
     """Every participant's record after the last visit."""
 
-    def some_visits(turn: Array, record: Record) -> Record:
-        for step in range(VISITS_PER_TURN):
-            record, _ = attend(layout, stream, course, schedule, record, turn * VISITS_PER_TURN + step)
-        return record
+    by_chance = layout.slip or layout.features & {"missed_visits", "assay_sd"}
+    per_turn = 1 if by_chance else VISITS_PER_TURN
 
-    turns = -(-schedule.visits // VISITS_PER_TURN)
-    return jax.lax.fori_loop(jnp.int32(0), turns, some_visits, blank_record(course.crossing.shape))
+    # Luck is drawn a turn ahead. Carried by the loop, it is not drawn again for each field of the record.
+    def some_visits(turn: Array, state: tuple[Record, Luck]) -> tuple[Record, Luck]:
+        record, luck = state
+        for step in range(per_turn):
+            record, _ = attend(layout, course, schedule, record, turn * per_turn + step, luck)
+        return record, draw_luck(layout, stream, schedule, turn + 1)
+
+    start = (blank_record(course.crossing.shape), draw_luck(layout, stream, schedule, jnp.int32(0)))
+    return jax.lax.fori_loop(jnp.int32(0), -(-schedule.visits // per_turn), some_visits, start)[0]
 
 
 def had_event(layout: Layout, schedule: Schedule, record: Record) -> Array:
