@@ -56,6 +56,7 @@ def stan_data(path):
         each[f"{name}_anchor"] = guess + learned[f"{name}_anchor"]
         each[f"{name}_inverse_width"] = np.exp(-learned[f"{name}_log_width"])
     data = {name: values[:count] for name, values in each.items()} | {"people": count, "limit": study.threshold}
+    data["scale_softness"] = [0.2 * np.exp(learned[f"{name}_log_softness"]) for name in POPULATION.split()[:4]]
     for name, own in (("measured", rows[rows.censored == 0]), ("censored", rows[rows.censored == 1])):
         data |= {name: len(own), f"{name}_person": own.person + 1, f"{name}_day": own.day}
     return data | {"measured_log_load": np.log(rows.viral_load[rows.censored == 0] / study.threshold)}
@@ -68,7 +69,14 @@ def stan_rate(path, cmdstan, draws):
     cmdstanpy.set_cmdstan_path(cmdstan)
     cmdstanpy.disable_logging()
     data, passed = stan_data(path), []
-    start = {"log_capacity": 13, "residual_sd": 1.5, "log_v0": -1, "log_rate": -1, "log_growth": -0.3, "rate_effect": 1}
+    start = {
+        "log_capacity": 13,
+        "scale_free": [2.5, 0.7, 0.4, 0.3],
+        "log_v0": -1,
+        "log_rate": -1,
+        "log_growth": -0.3,
+        "rate_effect": 1,
+    }
     start |= {f"{name}_free": np.zeros(data["people"]) for name in ("capacity", "growth", "rate", "delay", "wait")}
     with tempfile.TemporaryDirectory() as folder:
         source = shutil.copy(Path(__file__).with_name("rebound.stan"), folder)

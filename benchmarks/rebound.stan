@@ -24,21 +24,28 @@ data {
   vector[censored] censored_day;
   vector[people] covariate;
   real limit;
+  vector[4] scale_softness;
   vector[people] capacity_anchor, growth_anchor, rate_anchor;
   vector[people] capacity_inverse_width, growth_inverse_width, rate_inverse_width;
   vector[people] wait_anchor, wait_softness, wait_share;
 }
 parameters {
-  real<lower=0> residual_sd, growth_sd, capacity_sd, rate_sd;
+  vector[4] scale_free;
   real log_growth, growth_effect, log_capacity, log_v0, log_rate, rate_effect;
   vector[people] capacity_free, growth_free, rate_free, delay_free, wait_free;
 }
+transformed parameters {
+  vector[4] scale_ramp = log1p_exp(scale_free ./ scale_softness);
+  real residual_sd = 0.5 * scale_softness[1] * scale_ramp[1];
+  real growth_sd = scale_softness[2] * scale_ramp[2];
+  real capacity_sd = 2 * log(10) * scale_softness[3] * scale_ramp[3];
+  real rate_sd = scale_softness[4] * scale_ramp[4];
+}
 model {
-  residual_sd ~ normal(0, 0.5);
-  capacity_sd ~ normal(0, 2 * log(10));
+  target += sum(scale_free ./ scale_softness - scale_ramp) - 0.5 * dot_self(scale_softness .* scale_ramp);
   log_capacity ~ normal(5 * log(10), 2 * log(10));
   log_v0 ~ normal(-1, 1);
-  [growth_sd, rate_sd, log_growth, growth_effect, log_rate, rate_effect] ~ std_normal();
+  [log_growth, growth_effect, log_rate, rate_effect] ~ std_normal();
 
   real typical = log_capacity - log(limit);
   real edge = (typical - 1e-3) / capacity_sd;

@@ -12,6 +12,7 @@ from hivjax.engine.compiling import spread
 from hivjax.engine.likelihood import LOG_SQRT_2PI, log_normal_cdf, softplus
 
 UNITS = "units"
+_FLAT = dist.ImproperUniform(dist.constraints.real, (), ())
 
 
 def units(present: Array) -> Any:
@@ -25,12 +26,16 @@ def normal_parameter(name: str, mean: Array, sd: Array, shape: tuple[int, ...] =
 
 
 def scale_parameter(name: str, scale: Array) -> Array:
-    """A half-normal population parameter."""
-    return scale * numpyro.sample(f"{name}_score", dist.HalfNormal())
+    """A half-normal population parameter, on a scale that is logarithmic only near 0; warm-up learns how near."""
+    free = numpyro.sample(f"{name}_score", _FLAT)
+    softness = 0.2 * jnp.exp(numpyro.param(f"{name}_log_softness", jnp.zeros_like(free)))
+    ramp = softplus(free / softness)
+    numpyro.factor(f"{name}_density", free / softness - ramp - (softness * ramp) ** 2 / 2)
+    return scale * softness * ramp
 
 
 def _free_value(name: str) -> Array:
-    return numpyro.sample(f"{name}_free", dist.ImproperUniform(dist.constraints.real, (), ()))
+    return numpyro.sample(f"{name}_free", _FLAT)
 
 
 def _as_normal_score(name: str, score: Array, slope: Array, edge: Array | None) -> Array:

@@ -175,7 +175,7 @@ class ReboundModel:
             return jnp.clip((typical - jnp.log(median)) / jnp.maximum(sd, 1e-6), -2, 2)
 
         return {
-            "residual_sd_score": jnp.array(3.0),
+            "residual_sd_score": jnp.array(2.0),
             "growth_sd_score": jnp.array(0.5),
             "capacity_sd_score": jnp.array(0.3),
             "rate_sd_score": jnp.array(0.5),

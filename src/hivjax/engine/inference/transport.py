@@ -6,6 +6,7 @@ is triangular and costs time linear in the number of people. NUTS in these coord
 whatever the map's quality; a good map makes its trajectories short.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ _START_SCALE = 0.15
 _LEARNING_RATE = 0.02
 _DECAY = 0.01  # of the learning rate over the training
 _CLIP = 5.0
+_TAIL_EVERY = 3
 
 
 class Layer(NamedTuple):
@@ -125,11 +127,19 @@ def train(model: Model, data: Any, key: Array, steps: Array) -> Transport:
         raw, moments = state
         noise = jax.random.normal(jax.random.fold_in(key, turn), (raw.size,), start.people.dtype)
 
+        # The bound alone would neglect the population's tails, where chains then stall. So some turns go
+        # there, and teach only the people's part of the map.
+        in_tails = turn % _TAIL_EVERY == 0
+        noise = noise.at[:shared].multiply(jnp.where(in_tails, 2, 1))
+
         def add(total: Transport, sign: Array) -> tuple[Transport, None]:
             gradient = jax.grad(loss)(raw, sign * noise)
             return jax.tree.map(lambda a, b: a + jnp.nan_to_num(b, posinf=0, neginf=0), total, gradient), None
 
         gradient, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, raw), jnp.array([1, -1], noise.dtype))
+        muted = partial(jax.tree.map, lambda leaf: jnp.where(in_tails, 0, leaf))
+        params = {name: value if value.ndim else muted(value) for name, value in gradient.params.items()}
+        gradient = gradient._replace(population=muted(gradient.population), params=params)
         # One draw in a steep tail must not swamp Adam's memory of the gradients' size.
         bounds = jax.tree.map(lambda square: _CLIP * (1 + jnp.sqrt(square)), optax.tree.get(moments, "nu"))
         updates, moments = optimiser.update(jax.tree.map(lambda g, b: jnp.clip(g, -b, b), gradient, bounds), moments)
