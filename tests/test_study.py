@@ -49,6 +49,12 @@ def test_art_sets_the_day_of_stopping_and_ends_at_the_restart():
     assert list(visits.role) == [BEFORE, BEFORE, USED, USED, USED, RESTARTED]
 
 
+def test_acute_infection_before_therapy_is_not_taken_for_rebound():
+    table = {"day": [0, 7, 14, 200, 207, 214], "vl": [50, 90_000, 800, 50, 50, 900], "art": [0, 0, 1, 0, 0, 0]}
+    assert list(study_of(table).observations.day) == [0, 7, 14]
+    assert list(study_of(table).observations.viral_load) == [50, 50, 900]
+
+
 def test_dates_need_the_day_of_stopping():
     table = {"date": ["2026-03-01", "2026-03-08", "2026-03-15"], "vl": [50, 50, 900]}
     with pytest.raises(InputError, match="not the day therapy stopped"):

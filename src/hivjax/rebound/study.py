@@ -89,8 +89,8 @@ def _stop_days(loads: ViralLoads, visits: pd.DataFrame, stop: str | float | None
         treated = (visits.art == 1).groupby(visits.id).cummax()
         stopped = visits.day.where((visits.art == 0) & treated).groupby(visits.id).transform("min")
         first_off = visits.day.where((visits.art == 0) & ~treated).groupby(visits.id).transform("min")
-        # Off therapy from the first row: a day axis then counts from the stop, and dates start at it.
-        return first_off.clip(upper=0).fillna(stopped).fillna(np.inf)
+        # With no switch from on to off, the table starts off therapy: at day 0, or at its first date.
+        return stopped.fillna(first_off.clip(upper=0)).fillna(np.inf)
     if loads.origins is not None:
         raise InputError(
             "The table has dates but not the day therapy stopped. Add an art column (1 on, 0 off) or a "

@@ -54,7 +54,9 @@ class _Run:
 
     def take(self, block: Block, gain: float) -> None:
         count = min(self.missing, BLOCK)
-        block = Block._make(rows[:, :count] for rows in block)
+        # Copies, since a view would keep a whole batch's arrays alive. Only warm-up needs the gradients.
+        block = block if gain else block._replace(gradient=block.gradient[..., :0])
+        block = Block._make(rows[:, :count].copy() for rows in block)
         self.blocks.append(block)
         self.position = np.asarray(block.position[:, -1])
         self.gradients += int(block.steps.sum())
@@ -75,7 +77,7 @@ class _Run:
         """Keeps a posterior that passes or is out of budget; otherwise orders more or finer sampling."""
         hopeless = posterior.least_ess * self.settings.max_draws / self.wanted < self.settings.min_ess / 4
         if self.exhausted or (hopeless and not posterior.too_divergent):
-            self.answer = posterior
+            self.answer, self.blocks, self.wanted = posterior, [], 0
         elif posterior.too_divergent and self.retries < _RETRIES:
             self.retries += 1
             self.step_size *= _RETRY_SHRINK
@@ -83,7 +85,7 @@ class _Run:
         elif not posterior.mixed and self.wanted < self.settings.max_draws:
             self.wanted = min(BLOCK * int(np.ceil(1.6 * self.wanted / BLOCK)), self.settings.max_draws)
         else:
-            self.answer = posterior
+            self.answer, self.blocks, self.wanted = posterior, [], 0
 
 
 def _key(rng: np.random.Generator) -> np.ndarray:
