@@ -93,8 +93,8 @@ def test_clones_have_the_stated_spread_and_cumulants():
     growth, loads = paths.clone_growth.to_numpy(), paths.viral_load.to_numpy()
     assert np.nanstd(growth) == pytest.approx(0.05, rel=0.005)
     assert (np.nanmin(growth), np.nanmax(growth)) == pytest.approx((0.325, 0.5), abs=1e-3)
-    assert loads.mean() == pytest.approx(laws.cumulant(1, 8, 1, 0.5, 0.1, 0.05), rel=0.01)
-    assert loads.var() == pytest.approx(laws.cumulant(2, 8, 1, 0.5, 0.1, 0.05), rel=0.03)
+    assert loads.mean() == pytest.approx(float(laws.cumulant(1, 8, 1, 0.5, 0.1, 0.05)), rel=0.01)
+    assert loads.var() == pytest.approx(float(laws.cumulant(2, 8, 1, 0.5, 0.1, 0.05)), rel=0.03)
     days = rebound_days(5, 0.5, 0.1, paths=20_000, clone_sd=0.05)
     assert distance(days, laws.Gamma(5, 0.5, 0.1, clone_sd=0.05).cdf, 50) < 0.01 + noise(len(days))
 

@@ -30,7 +30,7 @@ def scale_parameter(name: str, scale: Array) -> Array:
     free = numpyro.sample(f"{name}_score", _FLAT)
     softness = 0.2 * jnp.exp(numpyro.param(f"{name}_log_softness", jnp.zeros_like(free)))
     ramp = softplus(free / softness)
-    numpyro.factor(f"{name}_density", free / softness - ramp - (softness * ramp) ** 2 / 2)
+    numpyro.factor(f"{name}_prior", free / softness - ramp - (softness * ramp) ** 2 / 2)
     return scale * softness * ramp
 
 

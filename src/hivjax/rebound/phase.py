@@ -20,7 +20,7 @@ def find_blips(day: np.ndarray, load: np.ndarray, detected: np.ndarray) -> np.nd
         if end < len(day) and peak < (_LOW_SPIKE if end - start == 1 else _LOW_RUN):
             blip[start:end] = True
             continue
-        if start + 1 < len(day):
+        if detected[start + 1 :].any():  # a high load with nothing detectable after it is the rebound itself
             fall = np.log(load[start] / load[start + 1])
             blip[start] = fall > max(np.log(10), _FASTEST_FALL * (day[start + 1] - day[start]))
         if not blip[start] or end - start > 1:
