@@ -22,6 +22,7 @@ from hivjax.dynamics.declaration import ONSET
 from hivjax.dynamics.options import ONSET_PRIOR
 from hivjax.dynamics.states import seeded, values_at
 from hivjax.dynamics.study import select_study
+from hivjax.engine.arrays import single_precision
 from hivjax.engine.compiling import kernel
 from hivjax.engine.devices import computing
 from hivjax.engine.kinetics.solving import fast_nodes
@@ -47,11 +48,7 @@ def our_gradient(model, visits, scaled, observed, rng):
     draws = scaled + rng.normal(0, 0.15, (200, *scaled.shape))
     divisions = Check(model, visits, draws).refine(coarse_divisions(visits, True), MAX_ERROR / 2)
     mesh = pack_mesh(visits, True, divisions, 2 * most_steps(divisions))
-    arguments = jax.device_put(
-        jax.tree.map(
-            lambda leaf: leaf.astype(np.float32) if leaf.dtype == float else leaf, (scaled, visits, mesh, observed)
-        )
-    )
+    arguments = jax.device_put(single_precision((scaled, visits, mesh, observed)))
 
     def cost(scaled, visits, mesh, observed):
         loads = predict(model, values_at(model, scaled), visits, mesh, fast_nodes)[0]

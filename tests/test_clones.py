@@ -47,7 +47,8 @@ def test_rarefied_intervals_cover_and_the_power_law_is_found():
     shares, covered = shares / shares.sum(), 0
     for _ in range(100):
         counts = (drawn := rng.multinomial(600, shares))[drawn > 0]
-        _, lower, upper = diversity.with_intervals(counts, diversity.resamples(counts, rng), 300)[2]
+        tally = diversity.Tally.of([counts, *diversity.resamples(counts, rng)])
+        _, lower, upper = diversity.with_intervals(tally, 300)[2]
         covered += lower < np.sum(1 - (1 - shares) ** 300) < upper
     assert covered >= stats.binom.ppf(1e-5, 100, 0.95)
     deep = fit_power_law((drawn := rng.multinomial(20_000, shares))[drawn > 0])

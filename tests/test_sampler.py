@@ -97,5 +97,5 @@ def test_a_chunk_too_large_for_the_device_is_halved():
         return [f"{name} of {len(datasets)}" for name in datasets]
 
     assert in_halves(partial(small_device, 2), "abcde") == ["a of 2", "b of 2", "c of 1", "d of 2", "e of 2"]
-    with pytest.raises(InputError, match="--device cpu"):
+    with pytest.raises(InputError, match="--device cpu"), computing("cpu"):
         in_halves(partial(small_device, 0), "ab")

@@ -1,5 +1,7 @@
 """`hivjax` and its top-level commands."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -87,4 +89,7 @@ def repeat(
 
 def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that processes can share a GPU
+    # Imports and tracing make millions of objects that stay, and collecting among them takes a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app()

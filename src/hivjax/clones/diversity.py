@@ -1,5 +1,7 @@
 """Clonality, richness and diversity of one sample's counts, as it is and at a smaller depth."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 from scipy.special import gammaln, xlogy
 
@@ -52,14 +54,27 @@ def _contributions(size: int, total: int, depth: int) -> list[float]:
     return [chance @ part / chance.sum() for part in (drawn > 0, drawn == 1, -xlogy(share, share), share**2)]
 
 
-def rarefied(samples: list[np.ndarray], depth: int) -> np.ndarray:
-    """(samples, MEASURES), from the expected counts in a subsample of `depth`. The samples have the same total."""
-    total, sizes = int(samples[0].sum()), np.unique(np.concatenate(samples))
-    table = np.array([_contributions(size, total, depth) for size in sizes.tolist()])
-    richness, once, entropy, simpson = np.array(
-        [table[np.searchsorted(sizes, counts)].sum(axis=0) for counts in samples]
-    ).T
-    coverage = [_coverage(counts) for counts in samples] if depth == total else 1 - once / depth
+class Tally(NamedTuple):
+    """Samples of one total, by how many of their clones have each size."""
+
+    sizes: np.ndarray
+    clones: np.ndarray  # (samples, sizes)
+    coverage: np.ndarray
+
+    @classmethod
+    def of(cls, samples: list[np.ndarray]) -> Self:
+        found = [np.unique(counts, return_counts=True) for counts in samples]
+        sizes = np.unique(np.concatenate([own for own, _ in found]))
+        clones = [np.bincount(np.searchsorted(sizes, own), times, len(sizes)) for own, times in found]
+        return cls(sizes, np.array(clones), np.array([*map(_coverage, samples)]))
+
+
+def rarefied(tally: Tally, depth: int) -> np.ndarray:
+    """(samples, MEASURES), from the expected counts in a subsample of `depth`."""
+    total = int(tally.clones[0] @ tally.sizes)
+    table = np.array([_contributions(size, total, depth) for size in tally.sizes.tolist()])
+    richness, once, entropy, simpson = (tally.clones @ table).T
+    coverage = tally.coverage if depth == total else 1 - once / depth
     return np.column_stack([1 - once / depth, 1 - once / richness, richness, np.exp(entropy), 1 / simpson, coverage])
 
 
@@ -74,9 +89,9 @@ def resamples(counts: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     return [sample[sample > 0] for sample in drawn]
 
 
-def with_intervals(counts: np.ndarray, others: list[np.ndarray], depth: int) -> np.ndarray:
-    """(MEASURES, 3). The interval is of what another sample of that depth would show on average."""
-    values = rarefied([counts, *others], depth)
+def with_intervals(tally: Tally, depth: int) -> np.ndarray:
+    """(MEASURES, 3) for the first sample, with intervals from the spread of the others, its resamples."""
+    values = rarefied(tally, depth)
     margin = Z95 * values[1:].std(axis=0, ddof=1)
     return np.column_stack([values[0], values[0] - margin, values[0] + margin]).clip(
         [[0], [0], [1], [1], [1], [0]], [[1], [1], [depth], [depth], [depth], [1]]

@@ -109,21 +109,11 @@ def fit(
         samples: A table of each sample's `id`, time and `reservoir_size`, in infected cells of the whole body.
         size_sd: The error of those sizes, in log10.
     """
-    clones, hardware = (
-        read_clones(table, samples=samples, column=column, decimal=decimal, date_order=date_order),
-        find_hardware(device),
-    )
+    clones = read_clones(table, samples=samples, column=column, decimal=decimal, date_order=date_order)
+    hardware = find_hardware(device)
     notes, error = list(clones.notes), float(check_numbers("size_sd", size_sd))
     everyone = select_series(clones, listed(only), listed(covariate), notes)
-    sampling: dict[str, Any] = {
-        "method": method,
-        "chains": chains,
-        "warmup": warmup,
-        "draws": draws,
-        "max_draws": max_draws,
-        "min_ess": min_ess,
-    }
-    settings = Settings.choose(hardware, 1, seed=seed, **sampling)
+    settings = Settings.choose(hardware, 1, seed, method, chains, warmup, draws, max_draws, min_ess)
     settings = replace(settings, training=_TRAINING_STEPS, draws=draws or min(settings.draws, _FIRST_DRAWS))
     groups: dict[str, xr.Dataset] = {}
     summaries, rates, checks, failures = [], [], [], []

@@ -56,13 +56,14 @@ def summary(
     with progress("Summarising", len(by_sample)) as update:
         for name in clones.samples.index:
             counts = by_sample[name]
-            total, others = int(counts.sum()), diversity.resamples(counts, np.random.default_rng(seed))
+            total = int(counts.sum())
+            tally = diversity.Tally.of([counts, *diversity.resamples(counts, np.random.default_rng(seed))])
             depths = {
                 total,
                 *np.geomspace(min(10, total), total, _CURVE_POINTS).round().astype(int).tolist(),
                 min(common, total),
             }
-            measured = {size: diversity.with_intervals(counts, others, size) for size in sorted(depths)}
+            measured = {size: diversity.with_intervals(tally, size) for size in sorted(depths)}
             rows += [(name, "depth", total, np.nan, np.nan), (name, "richness_chao1", *diversity.chao1(counts))]
             rows += [(name, measure, *numbers) for measure, numbers in zip(MEASURES, measured[total], strict=True)]
             if common <= total and (len(by_sample) > 1 or depth):

@@ -1,7 +1,6 @@
 """`dynamics fit`: from a table of viral loads to the posterior of an ODE model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from hivjax.dynamics import inference, options
 from hivjax.dynamics.hierarchy import Hierarchy
@@ -85,20 +84,8 @@ def fit(
     shaped, noise = options.shaped_model(declared, study, prior or {}, fixed or {}, listed(shared), links, per_person)
     effects = options.choose_effects(shaped, study, covariates)
     studies = [study.only([one]) for one in study.people.index] if per_person else [study]
-    sampling: dict[str, Any] = {
-        "chains": chains,
-        "warmup": warmup,
-        "draws": draws,
-        "max_draws": max_draws,
-        "min_ess": min_ess,
-    }
-    settings = Settings.choose(
-        hardware,
-        len(studies),
-        seed=seed,
-        method=method or ("nuts" if per_person and hardware.is_cpu else "hmc"),
-        **sampling,
-    )
+    method = method or ("nuts" if per_person and hardware.is_cpu else "hmc")
+    settings = Settings.choose(hardware, len(studies), seed, method, chains, warmup, draws, max_draws, min_ess)
 
     with progress("Fitting", None) as update:
         fits = inference.prepare(shaped, studies, effects, noise, seed, update)

@@ -144,16 +144,12 @@ def from_draws(model: Model, draws: Mapping[str, Any]) -> Population:
     )
 
 
-def is_dynamics_fit(result: Result) -> bool:
-    return result.run.get("command") in ("dynamics fit", "timing fit")
-
-
 def find_population(source: PopulationSource) -> Population:
     """Luo's patients, or those of a fit. With covariates, new people are of the fit's typical kind."""
     if isinstance(source, str) and source == LUO:
         return _luo()
     fit, name = (source, "The given result") if isinstance(source, Result) else (load(source), str(source))
-    if not is_dynamics_fit(fit) or fit.draws is None:
+    if fit.run.get("command") not in ("dynamics fit", "timing fit") or fit.draws is None:
         raise InputError(f"{name} is not a dynamics or timing fit.")
     if not fit.passed:
         raise InputError(f"{name} failed its diagnostics, so it cannot be a population. Refit it first.")

@@ -4,16 +4,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from hivjax.dynamics.declaration import SEED, THERAPY, Model
 from hivjax.engine.kinetics.formulas import evaluate, log_of
 from hivjax.engine.kinetics.network import State, Values
 from hivjax.engine.kinetics.solving import steady_state
+from hivjax.engine.likelihood import LOG_10
 
 SEED_LOAD = 0.01  # copies/mL at which an infection becomes deterministic
-LOG_10 = float(np.log(10))
 _HEAD_START = 1e-3  # days of inflow for a species that starts at 0, since it must have a logarithm
 
 

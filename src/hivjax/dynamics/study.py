@@ -11,7 +11,7 @@ from hivjax.dynamics.declaration import STARTS, Model
 from hivjax.dynamics.states import SEED_LOAD
 from hivjax.errors import InputError, check_choice
 from hivjax.tables.aptima import Regression
-from hivjax.tables.covariates import Term, covariate_terms
+from hivjax.tables.covariates import Term, check_categorical, covariate_terms
 from hivjax.tables.loads import ViralLoads
 
 LOAD, IMPUTED, BEGUN = "load", "load from APTIMA", "infection had begun"
@@ -145,8 +145,7 @@ def select_study(loads: ViralLoads, model: Model, start: str | None, regression:
 
 
 def with_covariates(study: Study, loads: ViralLoads, names: Sequence[str], categorical: Sequence[str]) -> Study:
-    if unused := [name for name in categorical if name not in names]:
-        raise InputError(f"{unused[0]} is named as categorical but is not a covariate. Add --covariate {unused[0]}.")
+    check_categorical(categorical, names)
     terms = [
         term
         for name in dict.fromkeys(names)

@@ -113,12 +113,23 @@ def _compilation_cache() -> Iterator[None]:
         apply(before)
 
 
+def _out_of_memory(error: Exception) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
+
+
 @contextmanager
 def computing(device: str) -> Iterator[Hardware]:
     """The settings under which every public function runs; all are undone on leaving."""
     hardware = find_hardware(device)
-    with _compilation_cache(), jax.enable_x64(True), jax.default_device(hardware.slots[0]):
-        yield hardware
+    try:
+        with _compilation_cache(), jax.enable_x64(True), jax.default_device(hardware.slots[0]):
+            yield hardware
+    except jax.errors.JaxRuntimeError as error:
+        if not _out_of_memory(error):
+            raise
+        raise InputError(
+            "The device has too little free memory even for one piece of this work. Free some, or use --device cpu."
+        ) from None
 
 
 def in_halves(work: Callable[[Sequence[Piece]], list[Answer]], pieces: Sequence[Piece]) -> list[Answer]:
@@ -126,10 +137,6 @@ def in_halves(work: Callable[[Sequence[Piece]], list[Answer]], pieces: Sequence[
     try:
         return work(pieces)
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if len(pieces) == 1 or not _out_of_memory(error):
             raise
-    if len(pieces) == 1:
-        raise InputError(
-            "The device has too little free memory even for one piece of this work. Free some, or use --device cpu."
-        )
     return in_halves(work, pieces[: len(pieces) // 2]) + in_halves(work, pieces[len(pieces) // 2 :])

@@ -12,6 +12,7 @@ from scipy.special import erfcx
 
 from hivjax.engine.compiling import stored
 
+LOG_10 = float(np.log(10))
 LOG_SQRT_2PI = 0.5 * float(np.log(2 * np.pi))
 
 

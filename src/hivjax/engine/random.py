@@ -26,6 +26,10 @@ def seed_key(seed: int) -> np.ndarray:
     return np.array([int(seed) & 0xFFFFFFFF, int(seed) >> 32], dtype=np.uint32)
 
 
+def new_key(rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**32, size=2, dtype=np.uint32)
+
+
 def philox(key: Array, *counter: ArrayLike) -> Words:
     """Four random 32-bit words for up to four broadcast counters (Philox 4x32-10)."""
     a, b, c, d = (jnp.asarray(word).astype(jnp.uint32) for word in (*counter, 0, 0, 0)[:4])

@@ -19,7 +19,7 @@ from hivjax.outgrowth.priors import DEFAULT
 from hivjax.results import posteriors
 from hivjax.results.command import Destination, command, recordable
 from hivjax.results.result import Result
-from hivjax.tables.covariates import Term, covariate_terms
+from hivjax.tables.covariates import Term, check_categorical, covariate_terms
 from hivjax.tables.files import Source
 from hivjax.tables.wells import Wells, read_wells
 
@@ -151,17 +151,8 @@ def cohort(
         region: The sequenced region to use. By default each sample's with the most variants.
     """
     names, labels = listed(covariate), listed(categorical)
-    if unused := [name for name in labels if name not in names]:
-        raise InputError(f"{unused[0]} is named as categorical but is not a covariate. Add --covariate {unused[0]}.")
-    sampling: dict[str, Any] = {
-        "method": method,
-        "chains": chains,
-        "warmup": warmup,
-        "draws": draws,
-        "max_draws": max_draws,
-        "min_ess": min_ess,
-    }
-    settings = Settings.choose(find_hardware(device), 1, seed=seed, **sampling)
+    check_categorical(labels, names)
+    settings = Settings.choose(find_hardware(device), 1, seed, method, chains, warmup, draws, max_draws, min_ess)
     wells = read_wells(table, column=column, decimal=decimal, date_order=date_order, apart=names)
     wells = wells.without_variants() if ignore_variants else wells.one_region(region)
     return fit_cohort(

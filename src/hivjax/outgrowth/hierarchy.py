@@ -10,9 +10,9 @@ from jax import Array
 
 from hivjax.engine.hierarchy import normal_parameter, random_effect, scale_parameter, units
 from hivjax.engine.inference.posterior import PERSON, POINTWISE
+from hivjax.engine.likelihood import LOG_10
 
-_LOG_10 = float(np.log(10))
-_LEVEL_PRIOR, _EFFECT_SD, _PERSON_SCALE, _SAMPLE_SCALE = (0.0, 2 * _LOG_10), _LOG_10, _LOG_10, 0.3 * _LOG_10
+_LEVEL_PRIOR, _EFFECT_SD, _PERSON_SCALE, _SAMPLE_SCALE = (0.0, 2 * LOG_10), LOG_10, LOG_10, 0.3 * LOG_10
 
 
 class Cohort(NamedTuple):
@@ -59,7 +59,7 @@ class ReservoirModel:
         between = scale_parameter("person_sd", _PERSON_SCALE)
         within = scale_parameter("sample_sd", _SAMPLE_SCALE) if len(data.used) > 1 else None
         numpyro.deterministic("iupm", jnp.exp(level))
-        numpyro.deterministic("between_people_sd", between / _LOG_10)
+        numpyro.deterministic("between_people_sd", between / LOG_10)
         per_unit = effects / data.term_units
         numpyro.deterministic("fold_change", jnp.exp(per_unit[: len(per_unit) - self.timed]))
         if self.timed:
@@ -68,7 +68,7 @@ class ReservoirModel:
                 "half_life_months", jnp.where(per_unit[-1] < 0, -12 * np.log(2) / per_unit[-1], jnp.inf)
             )
         if within is not None:
-            numpyro.deterministic("between_samples_sd", within / _LOG_10)
+            numpyro.deterministic("between_samples_sd", within / LOG_10)
 
         with units(data.present):
             shifts = jnp.sum(effects[:, None, None] * data.terms, axis=0)

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hivjax.engine.devices import find_hardware
 from hivjax.engine.inference import calibration
-from hivjax.engine.inference.posterior import PASSING
+from hivjax.engine.inference.posterior import PASSING, Settings
 from hivjax.engine.intervals import proportion
 from hivjax.engine.progress import progress
-from hivjax.errors import InputError, check_count, check_numbers
+from hivjax.errors import check_choice, check_count, check_numbers
 from hivjax.rebound.cohorts import simulate_cohort
-from hivjax.rebound.fitting import fit
+from hivjax.rebound.groups import fit_groups
+from hivjax.rebound.model import MODELS, ReboundModel
 from hivjax.rebound.priors import PriorChoices, choose_priors, prior_quantile
-from hivjax.rebound.study import MAX_PEOPLE
+from hivjax.rebound.study import MAX_PEOPLE, Choices
 from hivjax.results.command import Destination, command, unfinished
 from hivjax.results.result import Result
+from hivjax.tables.loads import read_loads
 
 _LIMIT = 50.0
 # The fit's own priors reach cohorts that no lab has seen, such as noise-free loads or tenfold spreads in growth.
@@ -94,28 +97,18 @@ def calibrate(
     The summary has each quantity's `coverage` by 95 % intervals, and whether its ranks stay in a band that
     holds for all quantities at once. A `model` other than "exact" shows what that approximation costs.
     """
-    cohorts, people = (
-        check_count("cohorts", cohorts, least=2, most=10**5),
-        check_count("people", people, least=2, most=MAX_PEOPLE),
+    cohorts = check_count("cohorts", cohorts, least=2, most=10**5)
+    people = check_count("people", people, least=2, most=MAX_PEOPLE)
+    check_choice("model", model, [name for name in MODELS if name != "acute"])
+    priors, hardware = choose_priors({**_PLAUSIBLE, **(prior or {})}), find_hardware(device)
+    settings = Settings.choose(hardware, cohorts, seed, method, chains, warmup, draws, max_draws)
+    table, truths = _simulate(cohorts, people, np.unique(check_numbers("visit_days", visit_days)), priors, seed)
+    loads, choices = (
+        read_loads(table, by="cohort"),
+        Choices(["covariate"], ["covariate"], all_rows=True, threshold=_LIMIT),
     )
-    if model == "acute":
-        raise InputError("calibrate simulates rebound, so the acute model does not apply.")
-    prior = {**_PLAUSIBLE, **(prior or {})}
-    table, truths = _simulate(
-        cohorts, people, np.unique(check_numbers("visit_days", visit_days)), choose_priors(prior), seed
-    )
-    options: dict[str, Any] = {
-        "method": method,
-        "chains": chains,
-        "warmup": warmup,
-        "draws": draws,
-        "max_draws": max_draws,
-    }
-    options |= {"shard": shard, "scheduler": scheduler, "out": out, "seed": seed, "device": device}
-    # The bare function: it checkpoints beside `out`, but does not save its own result there.
-    fits = fit.__wrapped__(  # type: ignore[attr-defined]
-        table, by="cohort", covariate="covariate", model=model, prior=prior, all_rows=True, threshold=_LIMIT, **options
-    )
+    placement = {"out": out, "shard": shard, "scheduler": scheduler, "device": device}
+    fits = fit_groups(loads, "cohort", choices, ReboundModel(model), priors, settings, hardware, placement)
     if fits.run.get("unfinished"):
         return unfinished(shard)
     ranks = _ranks(fits, truths)

@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.stats import truncnorm
 
-from hivjax.rebound.model import LOG_10, MAX_GROWTH
+from hivjax.engine.likelihood import LOG_10
+from hivjax.rebound.priors import MAX_GROWTH
 from hivjax.rebound.simulation import rebound_days
 
 

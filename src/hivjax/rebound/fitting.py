@@ -20,6 +20,7 @@ from hivjax.rebound.study import NO_VISITS, UNSUPPRESSED, Choices, Study, select
 from hivjax.results import posteriors
 from hivjax.results.command import Destination, command, recordable
 from hivjax.results.result import Result
+from hivjax.tables.covariates import check_categorical
 from hivjax.tables.files import Source
 from hivjax.tables.loads import read_loads
 
@@ -92,8 +93,7 @@ def fit(
         raise InputError("shard and scheduler spread a batch of fits, so they need --by.")
     on_growth, categorical = listed(covariate, growth_covariate), listed(categorical)
     on_rate = [] if acute else listed(covariate, rate_covariate)
-    if unused := [name for name in categorical if name not in on_rate + on_growth]:
-        raise InputError(f"{unused[0]} is named as categorical but is not a covariate. Add --covariate {unused[0]}.")
+    check_categorical(categorical, on_rate + on_growth)
     choices = Choices(
         rate_covariates=on_rate,
         growth_covariates=on_growth,
@@ -107,8 +107,7 @@ def fit(
     )
     priors, hardware = choose_priors(prior), find_hardware(device)
     loads = read_loads(table, column=column, limit=limit, decimal=decimal, date_order=date_order, by=by)
-    sampling: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "max_draws": max_draws}
-    settings = Settings.choose(hardware, len(loads.groups), seed=seed, method=method, min_ess=min_ess, **sampling)
+    settings = Settings.choose(hardware, len(loads.groups), seed, method, chains, warmup, draws, max_draws, min_ess)
     fitting = (ReboundModel(model, never_rebound), priors, settings, hardware)
     if by is None:
         result = _fit_one(select_study(loads, loads.visits.index, choices), *fitting)

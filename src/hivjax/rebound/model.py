@@ -19,8 +19,9 @@ from hivjax.engine.hierarchy import (
     units,
     waiting_time,
 )
-from hivjax.engine.likelihood import censored_normal, log_normal_cdf, log_scaled_cdf, softplus
+from hivjax.engine.likelihood import LOG_10, censored_normal, log_normal_cdf, log_scaled_cdf, softplus
 from hivjax.rebound.laws.delay import DELAYS, gaussian_reach
+from hivjax.rebound.priors import MAX_GROWTH
 
 MODELS = (*DELAYS, "acute")
 QUANTITIES = (  # in the order that a summary lists them
@@ -28,8 +29,6 @@ QUANTITIES = (  # in the order that a summary lists them
     *("rate_effect", "growth_effect", "never_fraction", "capacity"),
     *("detection_day_sd", "rate_sd", "growth_sd", "capacity_sd", "residual_sd"),
 )
-MAX_GROWTH = 4.0  # per day, before covariate effects, as in the paper's fits
-LOG_10 = float(np.log(10))
 
 
 class Cohort(NamedTuple):

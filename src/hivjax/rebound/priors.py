@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv, ndtri
 
 from hivjax.errors import InputError, check_choice, parse_numbers
 
 PriorChoices = Mapping[str, str | float | Sequence[float]]
 
 _LOG_NORMAL, _NORMAL, _HALF_NORMAL, _BETA = "MEDIAN,SD_OF_LOG", "MEAN,SD", "SCALE or SCALE,LEAST", "A,B"
+MAX_GROWTH = 4.0  # per day, before covariate effects, as in the paper's fits
 _DEFAULTS: dict[str, tuple[str, tuple[float, ...]]] = {
     "rate": (_LOG_NORMAL, (1.0, 1.0)),
     "growth": (_LOG_NORMAL, (1.0, 1.0)),
@@ -50,14 +51,14 @@ def choose_priors(choices: PriorChoices | None) -> dict[str, np.ndarray]:
 
 
 def prior_quantile(name: str, numbers: np.ndarray, probability: np.ndarray) -> np.ndarray:
-    form, score = _DEFAULTS[name][0], stats.norm.ppf(probability)
+    form, score = _DEFAULTS[name][0], ndtri(probability)
     if form == _LOG_NORMAL:
         return numbers[0] * np.exp(numbers[1] * score)
     if form == _NORMAL:
         return numbers[0] + numbers[1] * score
     if form == _HALF_NORMAL:
-        return numbers[1] + numbers[0] * stats.halfnorm.ppf(probability)
-    return stats.beta.ppf(probability, *numbers)
+        return numbers[1] + numbers[0] * ndtri((1 + probability) / 2)
+    return betaincinv(*numbers, probability)
 
 
 def is_log_normal(name: str) -> bool:

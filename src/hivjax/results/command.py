@@ -18,7 +18,7 @@ from typing import Any, ParamSpec
 import numpy as np
 import pandas as pd
 
-from hivjax.engine.devices import computing, in_halves
+from hivjax.engine.devices import computing
 from hivjax.engine.jobs import discard_checkpoints
 from hivjax.engine.random import seed_key
 from hivjax.errors import InputError
@@ -108,7 +108,7 @@ def command(name: str) -> Callable[[Callable[Options, Result]], Callable[Options
             digests = file_digests(options)
             started, clock, cpu = datetime.now(UTC), time.perf_counter(), time.process_time()
             with computing(options["device"]) as hardware:
-                (result,) = in_halves(lambda _: [function(*args, **kwargs)], [None])  # for its message
+                result = function(*args, **kwargs)
             result.run |= {
                 "command": name,
                 "options": recordable(options),

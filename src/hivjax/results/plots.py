@@ -48,6 +48,13 @@ def log_axis(axes: Axes, which: str) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
+def label_cells(axes: Axes, table: np.ndarray, dark: np.ndarray) -> None:
+    """Writes a heat map's numbers on it, in white where it is `dark`."""
+    for (row, column), value in np.ndenumerate(table):
+        colour = "white" if dark[row, column] else "black"
+        axes.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=7, color=colour)
+
+
 def forest(
     names: Iterable[str], rows: pd.DataFrame, label: str, mark: float | None = None, *, logarithmic: bool = True
 ) -> Figure:

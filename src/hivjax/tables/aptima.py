@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from hivjax.errors import InputError, parse_numbers
 
@@ -38,10 +37,10 @@ def _refit(visits: pd.DataFrame) -> Regression:
             f"Refitting needs {_FEWEST_PAIRS} people whose first measured load has an APTIMA signal of "
             f"{SIGNALS[0]:g} to {SIGNALS[1]:g}; the table has {len(pairs)}."
         )
-    line, count = stats.linregress(pairs.signal, np.log10(pairs.viral_load)), len(pairs)
-    residuals = np.log10(pairs.viral_load) - line.intercept - line.slope * pairs.signal
+    (slope, intercept), count = np.polyfit(pairs.signal, np.log10(pairs.viral_load), 1), len(pairs)
+    residuals = np.log10(pairs.viral_load) - intercept - slope * pairs.signal
     variance = (residuals**2).sum() / (count - 2) * (1 + 2 / count)  # of a prediction, with the line's own error
-    return Regression(float(line.intercept), float(line.slope), max(float(np.sqrt(variance)), 0.1))
+    return Regression(float(intercept), float(slope), max(float(np.sqrt(variance)), 0.1))
 
 
 def choose_regression(choice: AptimaChoice, visits: pd.DataFrame) -> Regression:

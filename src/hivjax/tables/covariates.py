@@ -1,7 +1,7 @@
 """Columns that describe people, as the numeric terms of a regression."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,3 +81,8 @@ def covariate_terms(
     if len(levels) > 2 and len(levels) + 1 == len(found) and reference is None:
         raise InputError(f"Covariate {name} has a different level for every person, so it explains nothing.")
     return [Term(f"{name}={level}", name, (found == level).to_numpy(float), reference=first) for level in levels]
+
+
+def check_categorical(categorical: Sequence[str], covariates: Sequence[str]) -> None:
+    if unused := [name for name in categorical if name not in covariates]:
+        raise InputError(f"{unused[0]} is named as categorical but is not a covariate. Add --covariate {unused[0]}.")

@@ -56,7 +56,7 @@ def find_column(headers: Collection[str], name: str) -> str:
 
 def cell_text(value: Any) -> str:
     """A typed cell as text; whole numbers lose the `.0` that spreadsheets give them."""
-    if pd.isna(value):
+    if not isinstance(value, str) and pd.isna(value):
         return ""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 

@@ -29,7 +29,9 @@ def tidy(cells: pd.Series) -> pd.Series:
     """Lower-case text with one spelling of minus signs, spaces and powers of ten."""
 
     def one(cell: object) -> str:
-        text = unicodedata.normalize("NFKC", _SUPERSCRIPT_POWER.sub("10^", cell_text(cell)))
+        if (text := cell_text(cell)).isascii() and "^" not in text:
+            return text.lower()
+        text = unicodedata.normalize("NFKC", _SUPERSCRIPT_POWER.sub("10^", text))
         return re.sub(r"\s*[x×*]\s*10\^", "e", text.casefold().replace("−", "-")).strip()
 
     return each_distinct(one, cells)

@@ -92,29 +92,25 @@ def fit(
     loads = read_loads(table, **reading)
     exposure = Exposure.read(loads, doses, concentrations, half_life)
     study = select_study(loads, declared, "infection", choose_regression(aptima, loads.visits), cd4=False)
-    shaping: dict[str, Any] = {
-        "fixed": fixed,
-        "shared": shared,
-        "correlated": correlated,
-        "prior": prior,
-        "aptima": aptima,
-    }
-    sampling: dict[str, Any] = {
-        "method": method,
-        "chains": chains,
-        "warmup": warmup,
-        "draws": draws,
-        "max_draws": max_draws,
-        "min_ess": min_ess,
-    }
     fitted = dynamics.fit(
         table,
         model=declared,
         start="infection",
+        fixed=fixed,
+        shared=shared,
+        correlated=correlated,
+        prior=prior,
         ignore_cd4=True,
+        aptima=aptima,
+        method=method,
+        chains=chains,
+        warmup=warmup,
+        draws=draws,
+        max_draws=max_draws,
+        min_ess=min_ess,
         seed=seed,
         device=device,
-        **reading | shaping | sampling,
+        **reading,
     )
     assert fitted.draws is not None
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hivjax.results.plots import COLOURS, GREY, log_axis, panels
+from hivjax.results.plots import COLOURS, GREY, label_cells, log_axis, panels
 from hivjax.results.text import format_cell
 
 _MOST_LINES = 6
@@ -88,16 +88,8 @@ def heat_figure(rows: pd.DataFrame, axes: list[str], quantity: str) -> Figure:
         for axis, labels in ((panel.xaxis, table.columns), (panel.yaxis, table.index)):
             every = -(-len(labels) // 10)
             axis.set_ticks(range(0, len(labels), every), [format_cell(label) for label in labels[::every]])
-        for (row, column), value in np.ndenumerate(table.to_numpy()) if max(table.shape) <= 10 else ():
-            panel.text(
-                column,
-                row,
-                f"{value:.2f}",
-                ha="center",
-                va="center",
-                fontsize=7,
-                color="black" if value > 0.6 else "white",
-            )
+        if max(table.shape) <= 10:
+            label_cells(panel, table.to_numpy(), table.to_numpy() <= 0.6)
         panel.set(xlabel=across, ylabel=up)
     figure.colorbar(image, ax=places, label=quantity, shrink=0.7)
     return figure

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -19,7 +19,9 @@ from hivjax.errors import InputError
 from hivjax.results.command import recordable
 from hivjax.trials.design import Analysis, Arm, Design, Population, Protocol
 from hivjax.trials.populations import FIELDS, PRESET_PAIRS, Draws, Populations
-from hivjax.trials.virtual import Pool
+
+if TYPE_CHECKING:
+    from hivjax.trials.pool import Pool
 
 DesignSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -39,7 +41,7 @@ class Cell:
     population: Draws
     labels: dict[str, Any]  # this cell's value on each axis
     fold_changes: np.ndarray
-    pool: Pool | None = None  # of a dynamics population, which leaves `population` blank
+    pool: "Pool | None" = None  # of a dynamics population, which leaves `population` blank
 
     @property
     def uncertain(self) -> bool:

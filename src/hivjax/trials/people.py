@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from hivjax.engine.compiling import stored
-from hivjax.engine.likelihood import softplus
+from hivjax.engine.likelihood import LOG_10, softplus
 from hivjax.engine.random import exponential, normal, uniform
-from hivjax.rebound.model import LOG_10
 from hivjax.rebound.paths import PEOPLE, Stream, scaled_law_times
 from hivjax.trials.plan import Schedule, Treatment
 

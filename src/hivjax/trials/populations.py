@@ -5,19 +5,21 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import asdict
 from scipy.special import ndtr
 
-from hivjax.dynamics.populations import LUO, find_population, is_dynamics_fit
 from hivjax.engine.inference.posterior import thinned
+from hivjax.engine.likelihood import LOG_10
 from hivjax.errors import InputError, check_choice
-from hivjax.rebound.model import LOG_10, MAX_GROWTH
+from hivjax.rebound.priors import MAX_GROWTH
 from hivjax.results.result import Result, load
 from hivjax.trials.design import Arm, Design, Population
-from hivjax.trials.virtual import Pool
+
+if TYPE_CHECKING:
+    from hivjax.trials.pool import Pool
 
 # One row per posterior draw, or a single row; a column for each of FIELDS.
 Draws = np.ndarray
@@ -55,11 +57,10 @@ def presets() -> dict[str, dict[str, float]]:
 
 
 def _usable_fit(fit: Result, name: str) -> Any:
-    if is_dynamics_fit(fit):
-        raise InputError(f"{name} is a dynamics fit. Give it as population.dynamics.")
     if fit.run.get("model") not in ("exact", "diffusion", "spaced") or fit.draws is None or "fits" in fit.tables:
         raise InputError(
-            f"population.posterior must be one rebound fit of the exact, diffusion or spaced model; {name} is not."
+            f"population.posterior must be one rebound fit of the exact, diffusion or spaced model; {name} is not. "
+            "Give a dynamics fit as population.dynamics."
         )
     if not fit.passed:
         raise InputError(f"The fit {name} failed its diagnostics, so it cannot size a trial. Refit it first.")
@@ -159,11 +160,14 @@ class Populations:
             self._resolved[key] = table if any(arm.fold_change is not None for arm in arms) else table[:, :1]
         return self._resolved[key]
 
-    def pool(self, population: Population) -> Pool | None:
+    def pool(self, population: Population) -> "Pool | None":
         if (source := population.dynamics) is None:
             return None
         if other := [key for key, value in asdict(population).items() if key != "dynamics" and value not in (None, {})]:
             raise InputError(f"population.dynamics is a whole population. Leave out population.{other[0]}.")
+        from hivjax.dynamics.populations import LUO, find_population  # deferred: diffrax is slow to import
+        from hivjax.trials.pool import Pool
+
         if source not in self._pools:
             self._pools[source] = Pool(find_population(source if source == LUO else self._fit(source)[0]), self.days)
         return self._pools[source]

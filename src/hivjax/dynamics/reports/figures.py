@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hivjax.dynamics.study import BEGUN, IMPUTED, LOAD, Study
-from hivjax.results.plots import BLUE, GREEN, GREY, ORANGE, panels
+from hivjax.results.plots import BLUE, GREEN, GREY, ORANGE, label_cells, panels
 
 MOST_PEOPLE = 60
 _MARKERS = {0: "o", 1: "v", -1: "^"}
@@ -79,14 +79,5 @@ def correlation_figure(correlations: dict[str, pd.DataFrame]) -> Figure:
         panel.set_xticks(range(len(table)), table.columns, rotation=45, ha="right")
         panel.set_yticks(range(len(table)), table.index)
         panel.set_title(title)
-        for (row, column), value in np.ndenumerate(table):
-            panel.text(
-                column,
-                row,
-                f"{value:.2f}",
-                ha="center",
-                va="center",
-                fontsize=7,
-                color="white" if abs(value) > 0.6 else "black",
-            )
+        label_cells(panel, table.to_numpy(), table.abs().to_numpy() > 0.6)
     return figure

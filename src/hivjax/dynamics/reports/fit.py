@@ -13,7 +13,7 @@ from hivjax.dynamics.declaration import ONSET, Model
 from hivjax.dynamics.inference import CHECKED_DRAWS, Fit
 from hivjax.dynamics.reports import figures
 from hivjax.dynamics.reports.model import priors_table, reactions_table
-from hivjax.dynamics.study import Study
+from hivjax.dynamics.study import IMPUTED, Study
 from hivjax.engine.devices import computing
 from hivjax.results.diagnostics_report import RULES, diagnostics_section
 from hivjax.results.report import Report, Section
@@ -56,10 +56,9 @@ def _checks(model: Model, study: Study, fits: Sequence[Fit]) -> list[Section]:
     with computing("auto"):
         curves = [curve for fit in shown for curve in predictions.fitted_curves(model, fit)][: figures.MOST_PEOPLE]
         rows, loads = zip(*(predictions.replicate_loads(model, fit, rng) for fit in shown), strict=True)
-    on_curves = (
-        "Lines and bands are the median and 95 % interval of the true load. Triangles are censored, green points are "
-        "predicted from APTIMA signals, and therapy is shaded."
-    )
+    on_curves = "Lines and bands are the median and 95 % interval of the true load. Triangles are censored."
+    on_curves += " Green points are predicted from APTIMA signals." * bool((study.rows.role == IMPUTED).any())
+    on_curves += " Therapy is shaded." * study.treated
     on_check = (
         "Lines join the data's median (orange) and 10th and 90th percentiles (blue). Bands hold 95 % of the same in "
         "cohorts simulated on these visits and therapy. A line outside its band shows where the model misfits; but "

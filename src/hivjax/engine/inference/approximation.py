@@ -19,6 +19,7 @@ from hivjax.engine.inference.chains import at_positions
 from hivjax.engine.inference.posterior import POINTWISE, Posterior, Settings, without_padding
 from hivjax.engine.inference.target import Model
 from hivjax.engine.inference.transport import Transport, log_weights
+from hivjax.engine.random import new_key
 
 _BLOCK = 500
 _ROUNDS = (1, 1, 4)  # blocks of population proposals; each round fits the proposal of the next
@@ -68,8 +69,7 @@ def approximate(
     for blocks in _ROUNDS:
         proposal = multivariate_t(centre, scatter, df=_FREEDOM, seed=rng)
         shared = proposal.rvs(blocks * _BLOCK).reshape(-1, size)
-        keys = rng.integers(2**32, size=(blocks, 2), dtype=np.uint32)
-        parts = [_weigh(model, data, transport, *block) for block in zip(np.split(shared, blocks), keys, strict=True)]
+        parts = [_weigh(model, data, transport, block, new_key(rng)) for block in np.split(shared, blocks)]
         density, people = (np.concatenate(column) for column in zip(*parts, strict=True))
         log_ratios = np.nan_to_num(density - proposal.logpdf(shared), nan=-1e30, neginf=-1e30)
         weights = softmax(log_ratios)

@@ -41,7 +41,6 @@ class Settings:
         cls,
         hardware: Hardware,
         datasets: int,
-        *,
         seed: int,
         method: str | None = None,
         chains: int | None = None,

@@ -17,6 +17,7 @@ from hivjax.engine.inference.lanes import Lanes
 from hivjax.engine.inference.posterior import Posterior, Settings
 from hivjax.engine.inference.target import Model
 from hivjax.engine.inference.transport import train
+from hivjax.engine.random import new_key
 
 # Share of the warm-up, gain of the step-size search, and whether the metric is renewed afterwards.
 _WINDOWS = ((0.1, 0.5, False), (0.25, 0.2, True), (0.4, 0.1, True), (0.25, 0.05, False))
@@ -54,7 +55,7 @@ class _Run:
         return self.wanted - sum(block.steps.shape[1] for block in self.blocks)
 
     def orders(self, gain: float) -> Any:
-        key = _key(self.rng) if self.missing else np.zeros(2, np.uint32)  # waiting for others uses no numbers
+        key = new_key(self.rng) if self.missing else np.zeros(2, np.uint32)  # waiting for others uses no numbers
         values = (
             min(self.missing, BLOCK),
             self.step_size,
@@ -126,10 +127,6 @@ class _Run:
             self.answer = posterior
 
 
-def _key(rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(2**32, size=2, dtype=np.uint32)
-
-
 def _data_generator(seed: int, data: Any) -> np.random.Generator:
     """A stream that depends on the seed and the data alone, not on a data set's place in a batch."""
     digest = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(data)))
@@ -154,7 +151,7 @@ def sample(
     update(note="learning the posterior's shape")
     steps = np.asarray(settings.training)
     transports = lanes.each(
-        train, (model,), [(data, _key(rng), steps) for data, rng in zip(datasets, rngs, strict=True)]
+        train, (model,), [(data, new_key(rng), steps) for data, rng in zip(datasets, rngs, strict=True)]
     )
     fixed = list(zip(datasets, transports, strict=True))
 
