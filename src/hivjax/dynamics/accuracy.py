@@ -24,12 +24,14 @@ from hivjax.dynamics.states import values_at
 from hivjax.engine.compiling import kernel
 from hivjax.engine.devices import current_hardware
 from hivjax.engine.kinetics.solving import adaptive_nodes, nodes, one_step
+from hivjax.engine.likelihood import LOG_10
 
 MAX_ERROR = 0.01  # log10
 MOST_STEPS = 4096
 _DRAWS_AT_ONCE, _HARDEST = 4, 16
 _IRRELEVANT = 2.0  # log10 beyond a censored row's limit
-_BLOWN_UP, _AFTER_THAT = 10.0, 0.05  # the errors that such steps are given
+_REGROWTH = 3.0  # how much an error may grow again after it has faded
+_FAILED, _AFTER_THAT = 10.0, 0.05  # the errors given to a step that fails, and to those after it
 
 
 @kernel(static=1)
@@ -49,11 +51,8 @@ def _fixed(model: Model, visits: Visits, mesh: Mesh, draws: Array) -> tuple[Arra
         halved = jax.lax.fori_loop(
             0, 2, lambda _, at: one_step(network, at, values | steps.forcing, steps.length / 2), before
         )
-        error = jnp.abs(jnp.stack(halved) - jnp.stack(table)[:, 1:])
-        error = jnp.where(error < _BLOWN_UP, error, _BLOWN_UP).max(axis=0)
-        return *at_rows(model, values, visits, mesh, table), jnp.where(
-            jnp.cumsum(error == _BLOWN_UP, axis=0) > 1, _AFTER_THAT, error
-        )
+        error = jnp.fmin(jnp.abs(jnp.stack(halved) - jnp.stack(table)[:, 1:]), _FAILED).max(axis=0)
+        return *at_rows(model, values, visits, mesh, table), jnp.where(jnp.isfinite(sum(before)), error, _AFTER_THAT)
 
     return jax.vmap(one)(draws)
 
@@ -72,6 +71,15 @@ def _split(division: Division, errors: np.ndarray, count: int) -> Division:
     for _ in range(count - len(parts) if len(parts) else 0):
         parts[np.argmax(np.minimum(errors[: len(parts)], 1) / parts**4.0)] += 1
     return Division(division.row.repeat(parts), (division.share / parts).repeat(parts))
+
+
+def _lasting(gaps: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """How much of the error at each row reaches a row that is `counted`. A steady state forgets earlier errors."""
+    lasting, ahead = np.empty_like(gaps), np.zeros_like(gaps[:, 0])
+    for row in reversed(range(gaps.shape[1])):
+        reaching = np.minimum(ahead, _REGROWTH * gaps[:, row])
+        lasting[:, row] = ahead = np.maximum(reaching, gaps[:, row] * counted[:, row])
+    return lasting
 
 
 @dataclass
@@ -94,19 +102,18 @@ class Check:
         return self._solve(_reference, coarse_divisions(self.visits, ONSET in self.model.inputs), len(self.visits.time))
 
     def errors(self, divisions: list[Division]) -> tuple[np.ndarray, np.ndarray]:
-        """The largest error at the rows as (draws, people), NaN where the reference failed; and each step's own."""
-        visits, (load, cd4) = self.visits, self.reference
-        fixed_load, fixed_cd4, steps = self._solve(_fixed, divisions, capacity_for(most_steps(divisions)))
+        """The largest error at the rows as (draws, people), NaN if the reference failed; and each step's part."""
+        visits, (load, cd4), capacity = self.visits, self.reference, capacity_for(most_steps(divisions))
+        fixed_load, fixed_cd4, steps = self._solve(_fixed, divisions, capacity)
         with np.errstate(invalid="ignore"):
             far = (visits.censored * (visits.log_load - np.stack([load, fixed_load])) > _IRRELEVANT).all(axis=0)
-            gaps = np.maximum(
-                np.where(visits.has_load & ~far, abs(fixed_load - load), 0),
-                np.where(visits.has_cd4, abs(fixed_cd4 - cd4), 0),
-            )
+            gaps = np.fmin(abs(np.stack([fixed_load - load, fixed_cd4 - cd4])), _FAILED)
+        counted = np.stack(np.broadcast_arrays(visits.has_load & ~far, visits.has_cd4))
+        lasting = _lasting(gaps.max(axis=0), counted.any(axis=0))
+        rows = np.column_stack([np.pad(own.row, (0, capacity - len(own.row))) for own in divisions])
+        steps = np.minimum(steps, LOG_10 * np.take_along_axis(lasting, rows[None], axis=1))
         solved = np.isfinite(load).all(axis=1)
-        return np.where(solved, np.fmin(gaps, _BLOWN_UP).max(axis=1), np.nan), np.where(solved[:, None], steps, 0).max(
-            axis=0
-        )
+        return np.where(solved, (gaps * counted).max(axis=(0, 2)), np.nan), (steps * solved[:, None]).max(axis=0)
 
     def worst(self, errors: np.ndarray) -> "Check":
         """Each person's hardest draws, which are quicker to refine on."""

@@ -81,6 +81,7 @@ class Model:
         r0: A formula for the reproductive number; by default it comes from the next-generation matrix.
         derived: Formulas of parameters and earlier derived names. One that is also in `parameters` becomes
             that parameter when a user says anything about it.
+        suppressed: Further such formulas, for fits in which everyone starts suppressed on therapy.
         correlated: Parameters whose random effects are correlated.
         acute: Whether people start at their infection, unless their table or an option says otherwise.
     """
@@ -94,6 +95,7 @@ class Model:
     cd4: str | None = None
     r0: str | None = None
     derived: Mapping[str, str] = field(default_factory=dict)
+    suppressed: Mapping[str, str] = field(default_factory=dict)
     correlated: Sequence[str] = ()
     acute: bool = False
 
@@ -109,6 +111,9 @@ class Model:
         for name, formula in self.derived.items():
             _check_names(formula, known)
             known.add(name)
+        for name, formula in self.suppressed.items():
+            check_choice("A name in suppressed", name, self.parameters)
+            _check_names(formula, set(self.parameters) - {*self.derived, name})
         for reaction in self.network.reactions:
             _check_names(reaction.rate, {*known, *self.species, THERAPY})
             for name in reaction.reactants + reaction.products:
@@ -181,9 +186,12 @@ class Model:
     def changed(self, name: str, **changes: Any) -> Self:
         """The model with one parameter altered; it is then no longer derived."""
         check_choice("A parameter's name", name, self.parameters)
-        derived = {other: formula for other, formula in self.derived.items() if other != name}
+        derived, suppressed = (
+            {other: formula for other, formula in formulas.items() if other != name}
+            for formulas in (self.derived, self.suppressed)
+        )
         parameters = {**self.parameters, name: replace(self.parameters[name], **changes)}
-        return replace(self, parameters=parameters, derived=derived)
+        return replace(self, parameters=parameters, derived=derived, suppressed=suppressed)
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:

@@ -20,8 +20,6 @@ from hivjax.engine.inference.sampler import sample
 
 CHECKED_DRAWS = 400
 _AIM = 0.4 * MAX_ERROR  # for early draws, so that later ones pass
-_WIDER, _STABLE = 1.4, 0.03
-_MANY_FAILED = 0.03
 _LANES = 16
 _PILOT, _FIRST_DRAWS, _ACCEPTANCE = 100, 200, 0.975
 
@@ -109,18 +107,9 @@ def _review(model: Model, fit: Fit, posterior: Posterior, tolerance: float) -> b
     return True
 
 
-def _add_margin(fit: Fit) -> None:
-    """Trajectories go further out than draws do, and diverge if the steps blow up there."""
-    centre = fit.check.draws.mean(axis=0)
-    wider = replace(fit.check, draws=centre + _WIDER * (fit.check.draws - centre))
-    fit.divisions = wider.worst(wider.errors(fit.divisions)[0]).refine(fit.divisions, _STABLE, 2 * fit.steps)
-
-
 def _learn_from(hierarchy: Hierarchy, fit: Fit, pilot: Posterior) -> None:
     model = hierarchy.model
     _review(model, fit, pilot, _AIM)
-    if pilot.divergent_share > _MANY_FAILED:  # warm-up would take failed solves for a step that is too long
-        _add_margin(fit)
     mesh = pack_mesh(fit.visits, fit.study.from_infection, fit.divisions, capacity_for(fit.steps))
     draws = thinned(pilot.draws, CHECKED_DRAWS)
     guide = guide_from_draws(
@@ -152,8 +141,6 @@ def draw_posteriors(
         update(note="checking the draws against the reference solver")
         tolerance = MAX_ERROR if final else _AIM
         changed = [place for place, one in posteriors.items() if _review(hierarchy.model, fits[place], one, tolerance)]
-        for place in () if final else posteriors:
-            _add_margin(fits[place])
         return cohorts(), changed
 
     settings = replace(settings, pointwise=True, jumps=True)

@@ -35,12 +35,15 @@ RESERVOIR = Model(
         "a": Parameter(0.8, "/day", sd=0.7, spread=0.7),
         "gamma": Parameter(6000.0, "copies/mL/day per cell/µL", sd=2.0, spread=1.0),
         "eta": _EFFICACY,
-        "lambda_y": Parameter(1e-3, "cells/µL/day", sd=3.0, spread=1.5),
         "omega": Parameter(18.8, "/day"),
         "target_cells": Parameter(700.0, "cells/µL", sd=0.7, spread=0.3),
         "growth": Parameter(0.6, "/day", sd=1.0, spread=0.7),
+        "daily_fall": Parameter(0.35, sd=1.0, spread=1.0, fraction=True),
+        "lambda_y": Parameter(1e-3, "cells/µL/day", sd=3.0, spread=1.5),
     },
     derived={"lambda": "d*target_cells", "beta": "(growth + a)*(growth + omega)*d/(lambda*gamma)"},
+    # On therapy the load falls at about a·(1 - R0) a day. Loads fix that, and a and eta only along a bent ridge.
+    suppressed={"a": "(growth - log(1 - daily_fall))/(1 - (1 - eta)*(1 + growth/omega)) - growth"},
     reactions=(
         "-> x: lambda",
         "x -> : d*x",
@@ -54,7 +57,7 @@ RESERVOIR = Model(
     load="v",
     cd4="x + y",
     r0="(1 - eta*u)*lambda*beta*gamma/(d*a*omega)",
-    correlated=("d", "a", "growth"),
+    correlated=("d", "a", "growth", "daily_fall"),
 )
 
 # Reeves et al. 2020 compare this model with the three below it.

@@ -67,6 +67,8 @@ def shaped_model(
     parameters = {name: parameter for name, parameter in model.parameters.items() if name != ONSET}
     if study.from_infection:
         parameters[ONSET] = model.parameters.get(ONSET, ONSET_PRIOR)
+    if (study.people.start == "treated").all():
+        model = replace(model, derived={**model.suppressed, **model.derived}, suppressed={})
     if study.rows.groupby("id").cd4.count().max() == 1:  # one count each cannot tell its error from people's spread
         prior = {"cd4_sd": (NOISE_PRIORS["cd4_sd"][0], _KNOWN_ERROR), **prior}
     model, noise = _with_priors(replace(model, parameters=parameters), prior)

@@ -111,7 +111,8 @@ def correlated_effects(name: str, mean: Array, root: Array, anchor: Array, preci
     with this `precision` matrix, and the model is the same whatever they are. `root` has a column
     for each random effect, so a value whose row is 0 is shared.
     """
-    size = root.shape[1]
+    # Reversed, the map stays lower triangular; otherwise it would spin well-measured people as correlations change.
+    size, root = root.shape[1], root[:, ::-1]
     weighted = jnp.sum(precision[:, :, None] * root[None, :, :, None], axis=1)
     rest = jnp.sum(root[:, :, None, None] * weighted[:, None], axis=0) + jnp.eye(size, dtype=root.dtype)[..., None]
     rest = jnp.concatenate([rest, jnp.sum(weighted * (anchor - mean)[:, None], axis=0)[None]])
@@ -120,14 +121,11 @@ def correlated_effects(name: str, mean: Array, root: Array, anchor: Array, preci
         columns.append(stored(rest[:, place] * jax.lax.rsqrt(jnp.maximum(rest[place, place], 1))))
         rest -= columns[-1][:, None] * columns[-1][None, :size]
     scores: dict[int, Array] = {}
-    free, log_density = (
-        [free_value(f"{name}_{place}") for place in range(size)],
-        jnp.asarray(-size * LOG_SQRT_2PI, root.dtype),
-    )
+    log_density = jnp.asarray(-size * LOG_SQRT_2PI, root.dtype)
     for place, column in reversed(list(enumerate(columns))):
         known = sum(column[later] * score for later, score in scores.items())
         diagonal = jnp.maximum(column[place], 1)
-        scores[place] = (column[size] + free[place] - known) / diagonal
+        scores[place] = (column[size] + free_value(f"{name}_{place}") - known) / diagonal
         log_density -= scores[place] ** 2 / 2 + jnp.log(diagonal)
     numpyro.factor(f"{name}_density", log_density)
     return mean + sum(root[:, place, None] * score for place, score in scores.items())

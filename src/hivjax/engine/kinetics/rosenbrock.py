@@ -22,6 +22,7 @@ _COUPLINGS = (
 )
 _WEIGHTS = (2.255570073418735, 0.2870493262186792, 0.4353179431840180, 1.093502252409163)
 _ERRORS = (-0.2815431932141155, -0.07276199124938920, -0.1082196201495311, -1.093502252409163)
+_MOST_BEND, _MOST_CAUTIOUS = 10.0, 4.0
 
 
 def implicit_solver(slopes: Callable[[State], State], state: State, step: Array | float) -> Callable[[State], State]:
@@ -63,8 +64,18 @@ def _combine(base: State, weights: Sequence[Any], stages: Sequence[State]) -> St
     return base
 
 
+def _trust(first: State, second: State) -> Array:
+    """1, unless the slopes bend so much that the step would blow up, as when a falling log meets its floor."""
+    if_straight = 1 + _GAMMA * _COUPLINGS[0][0]
+    bends = (abs(bent - if_straight * stage) / _MOST_BEND for stage, bent in zip(first, second, strict=True))
+    return 1 / (1 + sum(jnp.minimum(bend, 1e4) ** 2 for bend in bends) ** 4)
+
+
 class Rosenbrock(diffrax.AbstractAdaptiveSolver):
-    """For states that are tuples of scalars. A step of length 0 changes nothing."""
+    """For states that are tuples of scalars. A step of length 0 changes nothing.
+
+    A step that cannot be trusted gives way smoothly to a short implicit Euler step.
+    """
 
     term_structure: ClassVar = diffrax.ODETerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
@@ -85,11 +96,15 @@ class Rosenbrock(diffrax.AbstractAdaptiveSolver):
         step = _GAMMA * terms.contr(t0, t1)
         solve, slope = implicit_solver(slopes, y0, step), slopes(y0)
         stages = [solve(tuple(step * part for part in slope))]
+        trust: Any = 1.0
         for place, couplings in enumerate(_COUPLINGS):
             if place < len(_POINTS):
-                slope = slopes(_combine(y0, _POINTS[place], stages))
+                slope = slopes(_combine(y0, [trust * weight for weight in _POINTS[place]], stages))
             weights = [_GAMMA * coupling for coupling in couplings]
             stages.append(solve(_combine(tuple(step * part for part in slope), weights, stages)))
-        y1 = _combine(y0, _WEIGHTS, stages)
+            if place == 0:
+                trust = _trust(*stages)
+        cautious = tuple(jnp.clip(part, -_MOST_CAUTIOUS, _MOST_CAUTIOUS) for part in stages[0])
+        y1 = _combine(y0, [*(trust * weight for weight in _WEIGHTS), 1 - trust], [*stages, cautious])
         error = _combine(tuple(map(jnp.zeros_like, y0)), _ERRORS, stages)
         return y1, error, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
