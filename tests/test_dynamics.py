@@ -131,6 +131,16 @@ def test_the_solver_has_order_four():
     assert np.log2(error(40) / error(80)) == pytest.approx(4, abs=0.3)
 
 
+def test_long_steps_fall_to_the_reservoirs_floor_without_blowing_up():
+    model, deaths = MODELS["reservoir"], np.geomspace(1, 8, 200)
+    values = lanes(model.values({"a": deaths, "eta": 0.9, "lambda_y": 1e-5}))
+    steps = Steps(jnp.full((26, 200), 3.5), {"u": jnp.ones(26)}, jnp.int32(26))
+    virus = nodes(model.network, seeded(model, values, 1e4), values, steps)[2]
+    floor = 1e-5 * 6000 / 18.8 / deaths / (1 - reproduction(model, values, 1.0))
+    assert virus.max() < np.log(2e4)
+    np.testing.assert_allclose(np.exp(virus[-1]), floor, rtol=1e-3)
+
+
 def test_the_backward_pass_gives_the_forward_derivatives():
     model = MODELS["density"]
 

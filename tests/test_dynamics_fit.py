@@ -132,6 +132,18 @@ def test_options_reshape_the_model():
             shaped(table, "density", **changes)
 
 
+def test_people_who_start_suppressed_are_described_by_their_daily_fall():
+    table = pd.DataFrame({"id": [1, 1, 2, 2], "day": [0, 21, 0, 21], "viral_load": ["<50", 4000, "<50", 900]})
+    model = shaped(table, "reservoir", fixed={"daily_fall": 0.2})[1]
+    loads = simulate(model=model, start="treated", switch=[0, 14], days=20, visit_every_days=1).tables["loads"]
+    assert "a" not in model.free
+    assert loads.true_load.iloc[-3] / loads.true_load.iloc[-4] == pytest.approx(0.8, abs=0.02)
+    assert "a" in shaped(table, "reservoir", prior={"a": "1,0.3"})[1].free
+    assert "a" in shaped(table, "reservoir", start="untreated")[1].free
+    kept = [bool(options.open_to_effects(MODELS["reservoir"], {name}).suppressed) for name in ("eta", "lambda_y")]
+    assert kept == [False, True]
+
+
 @pytest.mark.slow
 def test_an_autovac_cohort_is_recovered():
     truth = simulate(population="luo", protocol="autovac", assay_sd=0.25, cd4_sd=0.05)

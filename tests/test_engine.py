@@ -6,12 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
+from numpyro import handlers
 from oracles import distance, noise
 from scipy import special, stats
 
 import hivjax
 from hivjax.engine import random, streaming
 from hivjax.engine.devices import find_hardware
+from hivjax.engine.hierarchy import correlated_effects
 from hivjax.engine.inference import calibration
 from hivjax.engine.inference.diagnostics import r_hat_and_ess
 from hivjax.engine.likelihood import censored_normal, log_normal_cdf
@@ -106,3 +108,21 @@ def test_no_jax_setting_outlives_an_import_or_a_call():
 def test_a_missing_gpu_is_a_clear_error():
     with pytest.raises(hivjax.InputError, match="finds no GPU"):
         hivjax.rebound.simulate(1, 0.5, 0.1, device="gpu")
+
+
+def test_correlated_effects_are_the_cholesky_factor_of_each_persons_normal_posterior():
+    rng = np.random.default_rng(0)
+    root, design = np.tril(rng.normal(size=(3, 3)), -1) + np.eye(3), rng.normal(size=(5, 3))
+    mean, anchor, precision = rng.normal(size=(3, 1)), rng.normal(size=(3, 1)), design.T @ design
+    free = np.column_stack([np.zeros(3), np.eye(3)])
+    rows = iter(free)
+    with (
+        jax.enable_x64(True),
+        handlers.substitute(substitute_fn=lambda site: None if site["is_observed"] else next(rows)),
+    ):
+        found = np.asarray(correlated_effects("effect", mean, jnp.asarray(root), anchor, precision[..., None]))
+    prior = np.linalg.inv(root @ root.T)
+    covariance = np.linalg.inv(precision + prior)
+    np.testing.assert_allclose(
+        found, covariance @ (precision @ anchor + prior @ mean) + np.linalg.cholesky(covariance) @ free
+    )

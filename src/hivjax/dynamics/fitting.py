@@ -78,8 +78,7 @@ def fit(
     if per_person and (covariates or shared or correlated):
         raise InputError("Covariates, and shared or correlated parameters, need several people fitted together.")
     study = with_covariates(study, loads, [name for _, name in covariates], listed(categorical))
-    for name in {name for name, _ in covariates} & {*declared.derived, *declared.suppressed}:
-        declared = declared.changed(name)
+    declared = options.open_to_effects(declared, {name for name, _ in covariates})
     links = None if correlated is None else listed(correlated)
     shaped, noise = options.shaped_model(declared, study, prior or {}, fixed or {}, listed(shared), links, per_person)
     effects = options.choose_effects(shaped, study, covariates)

@@ -25,7 +25,7 @@ class Identifiability:
 
     def scaling_notes(self) -> list[str]:
         notes = [
-            f"The data cannot fix {' and '.join(name for name, _ in scaling)}: scaling to "
+            f"The data cannot fix {', '.join(name for name, _ in scaling)}: scaling to "
             f"({', '.join(f'{name}*c' + f'^{power:g}' * (power != 1) for name, power in scaling)}) changes no "
             "prediction."
             for scaling in self.scalings

@@ -10,7 +10,7 @@ from hivjax.dynamics.declaration import ONSET, THERAPY, Model, Parameter
 from hivjax.dynamics.hierarchy import NOISE_PRIORS
 from hivjax.dynamics.inference import Effects
 from hivjax.dynamics.study import Study
-from hivjax.engine.kinetics.formulas import evaluate
+from hivjax.engine.kinetics.formulas import evaluate, names_in
 from hivjax.errors import InputError, check_choice, parse_numbers
 
 Numbers: TypeAlias = Mapping[str, str | float | Sequence[float]]
@@ -95,6 +95,16 @@ def shaped_model(
 def split_covariates(covariates: Sequence[str]) -> list[tuple[str, str]]:
     """`PARAMETER=COLUMN`, or a column alone for every parameter that varies between people."""
     return [(name.strip(), column) for name, _, column in (item.rpartition("=") for item in covariates)]
+
+
+def open_to_effects(model: Model, names: set[str]) -> Model:
+    """The model with these as parameters. A formula for suppressed people would cancel an effect on its constants."""
+    for name in names & {*model.derived, *model.suppressed}:
+        model = model.changed(name)
+    moved = names & set(model.constants)
+    return replace(
+        model, suppressed={key: text for key, text in model.suppressed.items() if not names_in(text) & moved}
+    )
 
 
 def choose_effects(model: Model, study: Study, covariates: Sequence[tuple[str, str]]) -> Effects:
