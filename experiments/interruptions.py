@@ -1,10 +1,12 @@
 """Luo et al. 2012: Tables 1 to 3 and the figures of the fits, on a cohort simulated from Table 2; and ACTG 315."""
 
+import numpy as np
 from common import Experiment, panels
 
 import hivjax
 
 NAMES = ["lambda", "d", "beta", "a", "gamma", "eta", "lambda_y", "r0"]
+CLEARANCE = hivjax.dynamics.MODELS["reservoir"].parameters["omega"].median
 run = Experiment(__doc__)
 
 cohort = run.result(
@@ -18,9 +20,14 @@ if not run.quick:
     fit = run.result(
         "autovac", hivjax.dynamics.fit, loads.assign(cd4=loads.cd4.where(loads.day == 0)), model="reservoir"
     )
-    run.table(
-        "table-1", fit.tables["correlations"].query("level == 'within a person'").set_index("parameter").iloc[:, 1:]
-    )
+    draws = fit.draws["posterior"].to_dataset()[[f"person_{name}" for name in NAMES]].to_dataframe()
+    draws = draws.rename(columns=lambda name: name.removeprefix("person_"))
+    run.table("table-1", np.log10(draws[NAMES[:-1]]).groupby("id").corr().groupby(level=1, sort=False).mean())
+    figure, ((panel,),) = panels(1, 1)
+    own = draws.xs("2", level="id")
+    panel.loglog(own["lambda"] * own.beta * own.gamma, own.d * own.a * CLEARANCE, ".", markersize=2)
+    panel.set(xlabel="λβγ", ylabel="daω")
+    run.save("figure-4", figure, "The numerator and denominator of R0 in one SIMULATED patient")
     both = fit.summary.merge(truth.melt("id", NAMES, "quantity", "truth"), on=["id", "quantity"])
     both = both.assign(covered=both.truth.between(both.lower, both.upper), width=both.upper / both.lower)
     run.table("recovery", both.groupby("quantity").agg(covered=("covered", "sum"), width=("width", "median")))

@@ -32,7 +32,7 @@ def paths_and_laws():
 def variance_map(fit):
     """The first reactivation's variance is 1/λ²; the rest is due to the later ones."""
     count, paths = (6, 2000) if run.quick else (24, 100_000)
-    rates, growths = np.geomspace(0.01, 10, count), np.linspace(0.1, 2, count)
+    rates, growths = np.geomspace(0.01, 10, count), np.linspace(0.1, 3, count)
     shares = np.empty((count, count))
     for (row, column), _ in np.ndenumerate(shares):
         days = rebound_days(rates[column], growths[row], V0, paths=paths)
@@ -48,7 +48,7 @@ def variance_map(fit):
 
 def rate_posterior(days, growth, v0):
     """The paper's diffusion law, with the rate alone unknown and flat in its log."""
-    grid = np.geomspace(0.03, 60, 600)
+    grid = np.geomspace(0.003, 60, 800)
     weights = softmax(np.asarray(laws.Diffusion(grid[:, None], growth, v0, LIMIT).log_prob(days)).sum(axis=1))
     return np.interp([0.5, 0.025, 0.975], weights.cumsum(), grid)
 
@@ -76,13 +76,15 @@ def misspecification():
             panel.errorbar(own.value, own.estimate, [own.estimate - own.lower, own.upper - own.estimate], fmt="o")
             panel.axhline(rate, color="grey", linestyle="--")
         panel.set(xlabel=name, ylabel="estimated rate", yscale="log", xscale="log" if "v0" in name else "linear")
+    axes[0].set_xticks([0.02, 0.1, 0.5], ["0.02", "0.1 (true)", "0.5"])
+    axes[0].minorticks_off()
     run.save("figure-5", figure, "Misspecification, on 200 simulated animals each")
     run.table("figure-5", table.set_index(["wrong", "rate", "value"]))
 
 
 def macaques(path):
     """Figures 3, 4A and 4B are in the fits' own reports."""
-    options = {"covariate": "StartART", "until": "MaxTime"}
+    options = {"covariate": "StartART", "until": "MaxTime", "method": "hmc", "draws": 4000}
     fits = {
         name: run.result(name, hivjax.rebound.fit, path, model=name, **options)
         for name in ("diffusion", "spaced", "single")

@@ -64,6 +64,7 @@ def test_every_layout_gives_the_same_counts(tmp_path):
         return sorted(clones.counts["count"]), clones.samples.year.fillna(-1).tolist()
 
     assert counts("one.fasta", ">1\nAC-GT\n>2\nac\ngt\n>3\nACGT-\n>4\nTTTT\n") == ([1, 3], [-1])
+    assert counts("mac.fasta", "\ufeff>1\rACGT\r>2\rACGT\r") == ([2], [-1])
     assert counts(pd.DataFrame({"Site": list("abaa")})) == ([1, 3], [-1])
     both = ([1, 2, 3], [0.5, 2.0])
     assert counts(pd.DataFrame({"id": "P", "month": [6, 6, 24], "clone": list("aba"), "count": [3, 1, 2]})) == both

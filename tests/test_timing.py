@@ -116,6 +116,10 @@ def test_the_concentration_at_infection(dated):
     assert Exposure.read(loads, None, measured, None).at("rise", np.array([0.0]), rng) is None
     assert Exposure.read(loads, None, measured, 5).at("rise", np.array([0.0]), rng) == pytest.approx([5])
     assert Exposure.read(loads, doses, measured, 10).at("rise", np.array([0.0]), rng) == pytest.approx([10])
+    with pytest.raises(InputError, match="no dose column, but has dose_mg"):
+        Exposure.read(loads, doses.rename(columns={"dose": "dose_mg"}), None, 10)
+    with pytest.raises(InputError, match="has no value"):
+        Exposure.read(loads, None, measured.assign(concentration=""), None)
 
 
 def test_slope_estimators_and_concordance():

@@ -12,7 +12,7 @@ import pandas as pd
 
 from hivjax.errors import InputError
 from hivjax.tables import values
-from hivjax.tables.files import Sheet, Source, find_column, plain, read_bytes, read_sheet, refuse_rows, texts
+from hivjax.tables.files import Sheet, Source, decoded, find_column, plain, read_bytes, read_sheet, refuse_rows, texts
 from hivjax.tables.loads import ALIASES as LOAD_ALIASES
 from hivjax.tables.loads import labels
 
@@ -61,7 +61,7 @@ def is_fasta(table: Source) -> bool:
 
 def _read_fasta(path: Path) -> Clones:
     content = read_bytes(path)
-    start, *records = re.split(r"(?m)^>", content.decode("utf-8-sig", "replace"))
+    start, *records = re.split(r"(?m)^>", "\n".join(decoded(content).splitlines()))
     sequences = [re.sub(r"[\s.~-]", "", record.partition("\n")[2]).upper() for record in records]
     if (
         start.strip()

@@ -21,6 +21,11 @@ def read_drug(table: Source, amount: str, loads: ViralLoads) -> pd.DataFrame:
                 f"The {amount} table needs a {name} column to go with the loads; it has: "
                 f"{', '.join(sheet.cells.columns)}."
             )
+    if amount not in sheet and (others := [name for name in sheet.cells if name not in sheet.headers.values()]):
+        raise InputError(
+            f"The dose table has no dose column, but has {', '.join(others)}. Name the amounts dose, or leave out the "
+            "other columns to give each dose the amount 1."
+        )
     mark = values.choose_mark(None, [sheet[name] for name in ("day", amount) if name in sheet]) or loads.mark
     rows = pd.DataFrame({"id": labels(sheet["id"]) if "id" in sheet else ids[0], "amount": 1.0}, sheet.cells.index)
     if not rows.id.isin(ids).any():
@@ -38,6 +43,8 @@ def read_drug(table: Source, amount: str, loads: ViralLoads) -> pd.DataFrame:
                 f"Column {sheet.headers[amount]} has negative values: {describe_rows(sheet[amount][negative])}."
             )
     rows = rows[rows.id.isin(ids) & (rows.amount.notna() | (amount == "dose"))]
+    if rows.empty:
+        raise InputError(f"Column {sheet.headers[amount]} has no value for anyone in the table of loads.")
     for name, column in ((axis, "day"), (amount, "amount")):
         if (blank := rows.index[rows[column].isna()]).size:
             raise InputError(

@@ -104,8 +104,12 @@ def _split(text: str, separator: str) -> Any:
     return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
 
 
+def decoded(content: bytes) -> str:
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
 def _text_rows(content: bytes, known: Collection[str]) -> list[list[str]]:
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = decoded(content)
     if "\0" in text:
         raise InputError("The file is not text. Save it as CSV, TSV, Excel (.xlsx) or Parquet.")
 
