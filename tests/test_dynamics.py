@@ -154,10 +154,8 @@ def test_the_backward_pass_gives_the_forward_derivatives():
         return jnp.sum(jnp.sin(solver(model.network, seeded(model, values), values, steps)[2][:61:6]))
 
     scales = jnp.linspace(0.9, 1.1, 2 + 2 * len(model.free)).reshape(-1, 2)
-    backward, forward = (
-        jax.jit(jax.grad(lambda at: total(fast_nodes, at))),
-        jax.jit(jax.jacfwd(lambda at: total(nodes, at))),
-    )
+    backward = jax.jit(jax.grad(lambda at: total(fast_nodes, at)))
+    forward = jax.jit(jax.jacfwd(lambda at: total(nodes, at)))
     np.testing.assert_allclose(backward(scales), forward(scales), rtol=1e-8)
 
 

@@ -139,10 +139,8 @@ def log_likelihood(rates, xp=np):
 
 def test_quadrature_agrees_with_nuts():
     def model():
-        total, shares = (
-            numpyro.sample("iupm", dist.Gamma(2.0, 1.0)),
-            numpyro.sample("shares", dist.Dirichlet(jnp.ones(3))),
-        )
+        total = numpyro.sample("iupm", dist.Gamma(2.0, 1.0))
+        shares = numpyro.sample("shares", dist.Dirichlet(jnp.ones(3)))
         numpyro.factor("wells", log_likelihood(total * shares, jnp))
 
     sampler = numpyro.infer.MCMC(numpyro.infer.NUTS(model), num_warmup=500, num_samples=60_000, progress_bar=False)
@@ -157,10 +155,8 @@ def test_quadrature_agrees_with_nuts():
 
 
 def test_the_partial_mle_and_its_profile_agree_with_an_optimiser():
-    result, best = (
-        iupm(SEQUENCED, method="mle"),
-        optimize.minimize(lambda logs: -log_likelihood(np.exp(logs)), np.zeros(3)),
-    )
+    result = iupm(SEQUENCED, method="mle")
+    best = optimize.minimize(lambda logs: -log_likelihood(np.exp(logs)), np.zeros(3))
     assert one(result)[0] == pytest.approx(np.exp(best.x).sum(), rel=1e-4)
     for end in one(result, "iupm_profile")[1:]:
         held = optimize.minimize(lambda logs, end=end: -log_likelihood(end * np.exp(logs) / np.exp(logs).sum()), best.x)
@@ -275,9 +271,8 @@ def test_simulated_plates_have_the_exact_coverage():
 def test_the_best_single_dilution_is_the_known_optimum():
     result = hivjax.outgrowth.design(iupm=2, iupm_sd=0, cells=1e9, wells=200, scheme="200x1e5", plates=1000)
     best = Scheme.read(result.run["best"])
-    assert np.average(best.cells, weights=best.wells) * 2e-6 == pytest.approx(
-        1.594, rel=0.3
-    )  # Fisher's 1.594 units a well
+    # Fisher's 1.594 units a well.
+    assert np.average(best.cells, weights=best.wells) * 2e-6 == pytest.approx(1.594, rel=0.3)
     assert result.summary.source.iloc[-1] == "yours" and "Plate" in result.report
 
 

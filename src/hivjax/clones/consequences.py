@@ -39,10 +39,8 @@ def clone_rates(series: Series, data: Counts, places: np.ndarray, posterior: Pos
     for name, offset in offsets.items():
         numbers = np.zeros((len(table), 3))
         for group, parts in enumerate(zip(*drawn, strict=True)):
-            weights, rates = (
-                np.vstack([softmax(logs, axis=0) for logs, _ in parts]),
-                np.array([own for _, own in parts]) + offset[:, None],
-            )
+            weights = np.vstack([softmax(logs, axis=0) for logs, _ in parts])
+            rates = np.array([own for _, own in parts]) + offset[:, None]
             order, own = np.argsort(rates.ravel()), series.group == group
             below = np.cumsum(weights[order], axis=0) / _DRAWS
             numbers[own] = rates.ravel()[order][
@@ -69,10 +67,11 @@ def fate(data: Counts, posterior: Posterior) -> dict[str, np.ndarray]:
         draws[name].astype(float)[:, None] for name in ("birth_rate", "death_rate", "net_rate_sd", "birth_sd")
     )
     scores, shares = normal_mixture(10.0, 1.0, 181)
+    # Faster clones are commoner by now.
     effect, in_births = (
         spread * (scores - 10) + spread**2 * years[-1],
         (birth_sd / np.maximum(spread, 1e-12)) ** 2,
-    )  # faster clones are commoner by now
+    )
     births = np.maximum(birth + in_births * effect, np.maximum(birth - death + effect, 0))
     common = np.maximum(birth, slope[:, None])
     with np.errstate(divide="ignore"):

@@ -24,9 +24,8 @@ from hivjax.engine.likelihood import softplus
 _SMALLEST = -7.0  # of the grid of log expected counts at the first visit
 SCORES = np.linspace(-3.5, 3.5, 15, dtype=np.float32)  # of a clone's rate
 _SHARES = np.exp(-(SCORES**2) / 2) / np.exp(-(SCORES**2) / 2).sum()
-_BLUR = (
-    0.25 * float(SCORES[1] - SCORES[0]) ** 2
-)  # the share of the rates' variance that fills the gaps between the scores
+# The share of the rates' variance that fills the gaps between the scores.
+_BLUR = 0.25 * float(SCORES[1] - SCORES[0]) ** 2
 _SHARPEST = 50.0  # a count says no more of a clone's size than this one does: about the grid's spacing
 _KNOTS = 10
 _TINY = 1e-12
@@ -121,10 +120,8 @@ def rate_weights(data: Counts, parameters: Parameters, group: int) -> tuple[Arra
     seen, log_scale = jnp.zeros((), grid.dtype), jnp.zeros(1, grid.dtype)
     for visit, level in enumerate(tree.levels):
         if visit:
-            gap, decline = (
-                years[visit] - years[visit - 1],
-                jnp.clip(-(parameters.net + rates), -30 / years[-1], 30 / years[-1]),
-            )
+            gap = years[visit] - years[visit - 1]
+            decline = jnp.clip(-(parameters.net + rates), -30 / years[-1], 30 / years[-1])
             elapsed = gap * jnp.exp(decline * (years[visit] - gap / 2)) * (1 + (decline * gap) ** 2 / 24)
             drift = births * jnp.exp(parameters.log_sampled[0]) * elapsed + _TINY
             move = stored(by_drift(data.drift_table, grid, drift))

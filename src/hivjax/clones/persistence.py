@@ -129,10 +129,8 @@ def extinction(
             (one.name, "half_life", one.half_life, np.nan, np.nan),
             (one.name, "extinction_probability", one.extinct_by(LONGEST), np.nan, np.nan),
         ]
-    summary, curves = (
-        pd.DataFrame(rows, columns=COLUMNS),
-        pd.concat([_curve(one, whole) for one in reservoirs], ignore_index=True),
-    )
+    summary = pd.DataFrame(rows, columns=COLUMNS)
+    curves = pd.concat([_curve(one, whole) for one in reservoirs], ignore_index=True)
 
     def describe() -> Any:
         from hivjax.clones.reports.branching import extinction_report  # deferred: matplotlib is slow to import

@@ -40,9 +40,8 @@ def fit_power_law(counts: np.ndarray) -> PowerLaw:
     log_top = np.log(total / cells_up_to(last))
     ranks = np.clip((log_top - bounds) / exponent, 0, last)
     expected = -np.diff(np.exp(ranks) / 2) @ chances.T
-    expected[..., 0] += (
-        total * (1 - cells_up_to(ranks[..., :1]) / cells_up_to(last))[..., 0]
-    )  # the rarest are only ever seen once
+    # The rarest are only ever seen once.
+    expected[..., 0] += total * (1 - cells_up_to(ranks[..., :1]) / cells_up_to(last))[..., 0]
     surface = np.sum(xlogy(observed, expected.clip(1e-12)) - expected, axis=-1)
     surface -= surface.max()
 

@@ -85,10 +85,8 @@ class Reservoir:
     def _follow(self, first: int) -> History:
         rng, (width, crowded) = np.random.default_rng([self.seed, first]), _BLOCKS[current_hardware().is_cpu]
         whole, totals = self._founders(first, rng), np.zeros((len(self.times), len(self.shares) + 1))
-        lifetimes, samples = (
-            np.zeros(self.replicates, np.int32),
-            {0: self._sample(0, whole, rng)} if 0 in self.depths else {},
-        )
+        lifetimes = np.zeros(self.replicates, np.int32)
+        samples = {0: self._sample(0, whole, rng)} if 0 in self.depths else {}
         totals[0] = *(whole.cells @ (whole.born == 0)), (whole.born == 0).sum()
 
         def in_blocks(whole: Block) -> list[Block]:

@@ -160,10 +160,8 @@ def simulate(
     """
     check_choice("law", law, LAWS)
     names = [name.strip() for name in (types.split(",") if isinstance(types, str) else types)]
-    kinds, continuous = (
-        check_count("The number of distinct types", len(names) * (len(set(names)) == len(names)), most=MAX_TYPES),
-        offspring is None,
-    )
+    kinds = check_count("The number of distinct types", len(names) * (len(set(names)) == len(names)), most=MAX_TYPES)
+    continuous = offspring is None
     if not continuous and (
         birth is not None or death is not None or death_sd or death_fluctuation or death_from or step != 1
     ):
@@ -181,14 +179,10 @@ def simulate(
     }
     sd, fluctuation = np.array([check_numbers(*item, zero=True) for item in sds.items()], np.float32).reshape(2, 2)
     end, period = float(check_numbers("years", years)), float(check_numbers("step", step))
-    count, copies = (
-        check_count("lineages", lineages, most=MAX_LINEAGES),
-        check_count("replicates", replicates, most=10**6),
-    )
-    switches, changes = (
-        _switches(transition, names),
-        [_changes("birth_from", birth_from), _changes("death_from", death_from)],
-    )
+    count = check_count("lineages", lineages, most=MAX_LINEAGES)
+    copies = check_count("replicates", replicates, most=10**6)
+    switches = _switches(transition, names)
+    changes = [_changes("birth_from", birth_from), _changes("death_from", death_from)]
     when = np.unique(
         [0, end / 2 if continuous else end // 2, end] if visits is None else check_list("visits", visits, zero=True)
     )

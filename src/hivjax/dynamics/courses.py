@@ -100,10 +100,8 @@ def start_and_steps(
 ) -> tuple[State, Steps]:
     """People start at their infection if the model has its time, and otherwise at a steady state."""
     if ONSET in values:
-        start, span = (
-            seeded(model, values),
-            jnp.maximum(mesh.end, -values[ONSET]) - jnp.maximum(mesh.begin, -values[ONSET]),
-        )
+        start = seeded(model, values)
+        span = jnp.maximum(mesh.end, -values[ONSET]) - jnp.maximum(mesh.begin, -values[ONSET])
     else:
         start, span = settled(model, values, visits.suppressed, guess), mesh.end - mesh.begin
     return start, Steps(mesh.share * span, {THERAPY: mesh.therapy}, mesh.taken)

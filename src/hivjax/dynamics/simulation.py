@@ -229,10 +229,8 @@ def simulate(
         raise InputError(f"The protocol has therapy, but no rate of the {declared.name} model depends on u.")
     if not stochastic and (trajectories or survivors or founders != 1 or solver != "leap" or step is not None):
         raise InputError("trajectories, survivors, founders, solver and step need --stochastic.")
-    limit, sd = (
-        float(check_numbers("limit", limit)),
-        (float(check_numbers("assay_sd", assay_sd, zero=True)), float(check_numbers("cd4_sd", cd4_sd, zero=True))),
-    )
+    limit = float(check_numbers("limit", limit))
+    sd = (float(check_numbers("assay_sd", assay_sd, zero=True)), float(check_numbers("cd4_sd", cd4_sd, zero=True)))
     usual = SEED_LOAD if stochastic and start == "infection" else limit
     threshold = usual if threshold is None else float(check_numbers("threshold", threshold))
     given = {name: one_number(name, value) for name, value in (parameter or {}).items()}
@@ -245,10 +243,8 @@ def simulate(
         starts = process.founded(people.values) if start == "infection" else process.counts(np.exp(people.start(start)))
         if not np.isfinite(starts).all():
             raise InputError(f"Some patients have no {start} steady state with an infection in it.")
-        paths, goal = (
-            check_count("paths", paths, most=MAX_PATHS),
-            Goal(threshold, HORIZON, MOST_ATTEMPTS if survivors else 1),
-        )
+        paths = check_count("paths", paths, most=MAX_PATHS)
+        goal = Goal(threshold, HORIZON, MOST_ATTEMPTS if survivors else 1)
         with progress("Simulating paths", paths) as update:
             crossings, attempts = process.crossings(starts, people.values, paths, goal, hardware, update)
         rows, kept = _crossing_rows(crossings, attempts), crossings[:_KEPT_PATHS].astype(float)

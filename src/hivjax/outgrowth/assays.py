@@ -159,11 +159,9 @@ def simulate(
         sequenced: The share of positive wells that are sequenced.
     """
     truths, schemes = check_list("iupm", iupm), [Scheme.read(text) for text in listed(scheme)]
-    frequencies, chosen, count = (
-        read_frequencies(variants),
-        choose_prior(prior, dirichlet),
-        check_count("plates", plates, least=10, most=MAX_PLATES),
-    )
+    frequencies = read_frequencies(variants)
+    chosen = choose_prior(prior, dirichlet)
+    count = check_count("plates", plates, least=10, most=MAX_PLATES)
     rows, estimates, rng = [], [], np.random.default_rng(seed)
     with progress("Simulating plates", len(schemes) * len(truths)) as update:
         for layout, truth in ((layout, truth) for layout in schemes for truth in truths):
@@ -177,10 +175,8 @@ def simulate(
             kept = {name: numbers[0, :10_000] for name, numbers in found.items()}
             estimates.append(pd.DataFrame({"scheme": str(layout), "true_iupm": truth} | kept))
             update(1)
-    summary, table = (
-        pd.DataFrame(rows, columns=[*COLUMNS, "method", "true_iupm"]),
-        pd.concat(estimates, ignore_index=True),
-    )
+    summary = pd.DataFrame(rows, columns=[*COLUMNS, "method", "true_iupm"])
+    table = pd.concat(estimates, ignore_index=True)
 
     def describe() -> Any:
         from hivjax.outgrowth.reports.planning import simulation_report  # deferred: matplotlib is slow to import

@@ -42,10 +42,8 @@ def _ratio(plates: Plates, rng: np.random.Generator) -> tuple[np.ndarray, np.nda
     """For two plates: draws of the first's IUPM over the second's, their summary, and the likelihood-ratio p-value."""
     logs = posterior.posterior_table(plates, DEFAULT).quantiles((np.arange(_DRAWS) + 0.5) / _DRAWS)
     every = slice(4, None, 8)
-    numbers, none = (
-        central(np.exp(np.subtract.outer(logs[every, 0], logs[every, 1])).ravel()),
-        plates.positive.sum(axis=0) == 0,
-    )
+    numbers = central(np.exp(np.subtract.outer(logs[every, 0], logs[every, 1])).ravel())
+    none = plates.positive.sum(axis=0) == 0
     numbers[1] *= not (none[0] or plates.saturated[1])  # ends that only the prior would set
     numbers[2] = np.inf if none[1] or plates.saturated[0] else numbers[2]
     table = posterior.likelihood_table(plates, DEFAULT)
@@ -88,11 +86,9 @@ def compare(
     by = by or next(wells.sheet.headers[name] for name in ("visit", "day", "date", "id") if name in wells.sheet)
     if reference is None and by == wells.sheet.headers.get("id"):
         reference = wells.samples.id[wells.samples["sample"] == wells.sample_of_row.iloc[0]].iloc[0]
-    terms, plates, rng = (
-        sample_terms(wells, by, True, reference),
-        Plates.pack(wells.plates),
-        np.random.default_rng(seed),
-    )
+    terms = sample_terms(wells, by, True, reference)
+    plates = Plates.pack(wells.plates)
+    rng = np.random.default_rng(seed)
     pairs, rows, ratios = _pairs(wells, terms), [], {}
     if len(pairs) > MAX_PAIRS:
         raise InputError(f"That is over the limit of {MAX_PAIRS:,} pairs of samples. Use `outgrowth cohort`.")

@@ -94,10 +94,8 @@ def fit_cohort(wells: Wells, terms: list[Term], settings: Settings, device: str)
             find_hardware(device),
             update,
         )
-    names, check = (
-        {"fold_change": {place: term.name for place, term in enumerate(terms)}},
-        posteriors.diagnostics(drawn),
-    )
+    names = {"fold_change": {place: term.name for place, term in enumerate(terms)}}
+    check = posteriors.diagnostics(drawn)
     summary = posteriors.summary_table(posteriors.summary_rows(posteriors.describe_draws(drawn), ids, names))
     summary = summary.assign(method=settings.algorithm, status=check["status"])
     observed = wells.samples.drop(columns="sample").assign(

@@ -31,10 +31,8 @@ def sldeepassay(plates: Plates, fitted: Fit) -> tuple[np.ndarray, np.ndarray]:
                 * np.round(share[uneven] * count)
                 / (total * chance)
             )
-            rounded[uneven], slope[uneven] = (
-                terms.sum(axis=0),
-                np.sum(terms * ((count - 1) * negative_odds(units) - total + count), axis=0),
-            )
+            rounded[uneven] = terms.sum(axis=0)
+            slope[uneven] = np.sum(terms * ((count - 1) * negative_odds(units) - total + count), axis=0)
         own, pooled = negative_odds(fitted.rates[:, None] * millions), negative_odds(fitted.iupm * millions)
         information = wells * rounded * own, wells * (1 - share) * pooled
         spread = likelihood.covariance(plates, *information)

@@ -159,11 +159,9 @@ def iupm(
         ignore_variants: Use only which wells were positive.
     """
     check_choice("method", method or "mle", ("mle", "bayes"))
-    chosen, typed, with_prior = (
-        choose_prior(prior, dirichlet),
-        {"cells": cells, "wells": wells, "positive": positive},
-        prior is not None or dirichlet is not None,
-    )
+    chosen = choose_prior(prior, dirichlet)
+    typed = {"cells": cells, "wells": wells, "positive": positive}
+    with_prior = prior is not None or dirichlet is not None
     if table is not None and any(value is not None for value in typed.values()):
         raise InputError("Give a table, or cells, wells and positive; not both.")
     if method == "mle" and with_prior:

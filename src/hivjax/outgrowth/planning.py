@@ -92,11 +92,9 @@ def design(
         check_count("wells", wells, most=10_000),
         check_count("most_per_well", most_per_well, least=100, most=10**10),
     )
-    frequencies, share, count = (
-        read_frequencies(variants),
-        check_share(sequenced),
-        check_count("plates", plates, least=10, most=MAX_PLATES),
-    )
+    frequencies = read_frequencies(variants)
+    share = check_share(sequenced)
+    count = check_count("plates", plates, least=10, most=MAX_PLATES)
     own = [Scheme.read(text) for text in listed(scheme)]
 
     def truths(count: int) -> np.ndarray:

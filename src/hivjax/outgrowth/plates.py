@@ -21,10 +21,8 @@ class Plates(NamedTuple):
     @classmethod
     def pack(cls, plates: Sequence[Plate]) -> Self:
         variants, dilutions = np.max([plate.found.shape for plate in plates], axis=0)
-        millions, (wells, positive, sequenced) = (
-            np.ones((dilutions, len(plates))),
-            np.zeros((3, dilutions, len(plates))),
-        )
+        millions = np.ones((dilutions, len(plates)))
+        wells, positive, sequenced = np.zeros((3, dilutions, len(plates)))
         found = np.zeros((max(variants, 1), dilutions, len(plates)))
         for place, plate in enumerate(plates):
             own = slice(len(plate.cells)), place

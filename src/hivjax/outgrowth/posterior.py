@@ -125,9 +125,8 @@ class Density(NamedTuple):
         xp, count, step = namespace(self.logs), len(self.logs), self.spacing / _FINER
         logs = xp.maximum(self.logs - self.logs.max(axis=0), -1e9)
         places = np.arange((count - 1) * _FINER + 1) / _FINER
-        near = (
-            xp.maximum(logs[np.floor(places).astype(int)], logs[np.ceil(places).astype(int)]) + 2
-        )  # far tails must not ring
+        # Far tails must not ring.
+        near = xp.maximum(logs[np.floor(places).astype(int)], logs[np.ceil(places).astype(int)]) + 2
         density = xp.exp(xp.minimum(_finer(count) @ logs, near))
         rise, fall = (
             xp.maximum(inner - outer, 1e-9) / self.spacing

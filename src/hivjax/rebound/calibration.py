@@ -103,10 +103,8 @@ def calibrate(
     priors, hardware = choose_priors({**_PLAUSIBLE, **(prior or {})}), find_hardware(device)
     settings = Settings.choose(hardware, cohorts, seed, method, chains, warmup, draws, max_draws)
     table, truths = _simulate(cohorts, people, np.unique(check_numbers("visit_days", visit_days)), priors, seed)
-    loads, choices = (
-        read_loads(table, by="cohort"),
-        Choices(["covariate"], ["covariate"], all_rows=True, threshold=_LIMIT),
-    )
+    loads = read_loads(table, by="cohort")
+    choices = Choices(["covariate"], ["covariate"], all_rows=True, threshold=_LIMIT)
     placement = {"out": out, "shard": shard, "scheduler": scheduler, "device": device}
     fits = fit_groups(loads, "cohort", choices, ReboundModel(model), priors, settings, hardware, placement)
     if fits.run.get("unfinished"):
@@ -116,10 +114,8 @@ def calibrate(
     band, covering = calibration.uniform_band(max(count, 1), quantities), calibration.coverage_range(count, quantities)
     rows = []
     for name, own in ranks.groupby("quantity", sort=False):
-        covered, counts = (
-            int(own.truth.between(own.lower, own.upper).sum()),
-            calibration.cumulative_counts(own["rank"].to_numpy()),
-        )
+        covered = int(own.truth.between(own.lower, own.upper).sum())
+        counts = calibration.cumulative_counts(own["rank"].to_numpy())
         uniform = bool(((band[0] <= counts) & (counts <= band[1])).all())
         status = "calibrated" if uniform and covering[0] <= covered <= covering[1] else "miscalibrated"
         rows.append(("", f"coverage[{name}]", *proportion(covered, count), uniform, count, status))

@@ -31,9 +31,8 @@ Options = ParamSpec("Options")
 _FILE_OPTIONS = ("table", "design", "model", "samples", "doses", "concentrations")
 _LIBRARIES = ("hivjax", "jax", "jaxlib", "numpyro", "diffrax", "optax", "numpy", "scipy", "pandas", "xarray")
 _LONGEST_RECORDED = 1000
-UNRECORDED = re.compile(
-    r"DataFrame of \d+ rows|Result of |array of \d+, sha256"
-)  # how `recordable` names what it leaves out
+# How `recordable` names what it leaves out.
+UNRECORDED = re.compile(r"DataFrame of \d+ rows|Result of |array of \d+, sha256")
 
 
 def recordable(value: Any) -> Any:

@@ -190,9 +190,8 @@ def _well_by_well(sheet: Sheet, rows: pd.DataFrame, notes: list[str]) -> list[Pl
     for _, own in rows.groupby("plate"):
         counts, held = outcomes.loc[own["sample"].iloc[0]], own[own.present == 1]
         found = pd.crosstab(held.variant, held.cells).reindex(columns=counts.index, fill_value=0)
-        sequenced = (
-            held.groupby("cells").well.nunique().reindex(counts.index, fill_value=0)
-        )  # no variant read means not sequenced
+        # No variant read means not sequenced.
+        sequenced = held.groupby("cells").well.nunique().reindex(counts.index, fill_value=0)
         columns = (np.asarray(part, float) for part in (counts.index, counts["size"], counts["sum"], sequenced, found))
         plates.append(_plate(list(columns), list(found.index)))
     return plates

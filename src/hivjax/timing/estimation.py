@@ -63,15 +63,11 @@ def estimate(
         draws: Particles for each person.
     """
     trained, delay = trained_population(population), read_lag(lag)
-    process, particles = (
-        Stochastic(trained.model, seed, volume, founders),
-        check_count("draws", draws, least=256, most=2**16),
-    )
+    process = Stochastic(trained.model, seed, volume, founders)
+    particles = check_count("draws", draws, least=256, most=2**16)
     loads = read_loads(table, column=column, limit=limit, decimal=decimal, date_order=date_order)
-    regression, exposure = (
-        choose_regression(aptima, loads.visits),
-        Exposure.read(loads, doses, concentrations, half_life),
-    )
+    regression = choose_regression(aptima, loads.visits)
+    exposure = Exposure.read(loads, doses, concentrations, half_life)
     study = before_therapy(select_study(loads, trained.model, "infection", regression, cd4=False))
     ids = study.people.index
     if len(ids) > MAX_PEOPLE or len(ids) * particles > MAX_DRAWS:

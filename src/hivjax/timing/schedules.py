@@ -86,11 +86,9 @@ def _errors(
     scheme: str, population: Population, process: Stochastic, count: int, follow_up: float, limit: float, particles: int
 ) -> pd.DataFrame:
     """The truth is solved by the adaptive solver. Every scheme has the same people."""
-    (every, after), rng, hardware = (
-        _read_scheme(scheme, follow_up),
-        np.random.default_rng(process.seed),
-        current_hardware(),
-    )
+    every, after = _read_scheme(scheme, follow_up)
+    rng = np.random.default_rng(process.seed)
+    hardware = current_hardware()
     draws = rng.integers(population.draws, size=count)
     patients = population.enrol(draws, "infection", {}, limit, rng, hardware)
     goal = Goal(SEED_LOAD, HORIZON, MOST_ATTEMPTS)
@@ -156,14 +154,10 @@ def study(
         draws: Particles for each person.
     """
     trained, count = trained_population(population), check_count("people", people, least=10, most=100_000)
-    process, particles = (
-        Stochastic(trained.model, seed, volume, founders),
-        check_count("draws", draws, least=256, most=2**16),
-    )
-    follow_up, limit = (
-        min(float(check_numbers("follow_up_days", follow_up_days, zero=True)), FOLLOW_UP),
-        float(check_numbers("limit", limit)),
-    )
+    process = Stochastic(trained.model, seed, volume, founders)
+    particles = check_count("draws", draws, least=256, most=2**16)
+    follow_up = min(float(check_numbers("follow_up_days", follow_up_days, zero=True)), FOLLOW_UP)
+    limit = float(check_numbers("limit", limit))
     schemes = {name: _read_scheme(name, follow_up) for name in listed(scheme)}
     errors = {name: _errors(name, trained, process, count, follow_up, limit, particles) for name in schemes}
     summary = pd.DataFrame(

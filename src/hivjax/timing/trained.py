@@ -49,10 +49,8 @@ class Predictive(NamedTuple):
     inverse: Any
 
     def draw(self, key: Array, count: int) -> Array:
-        component, scores = (
-            np.arange(count) % len(self.mean),
-            jax.random.normal(key, (count, self.mean.shape[1]), self.mean.dtype),
-        )
+        component = np.arange(count) % len(self.mean)
+        scores = jax.random.normal(key, (count, self.mean.shape[1]), self.mean.dtype)
         return (self.mean[component] + jnp.sum(self.root[component] * scores[:, None], axis=2)).T
 
     def log_density(self, position: Array) -> Array:
@@ -67,10 +65,8 @@ class Predictive(NamedTuple):
 
 def predictive(population: Population) -> Predictive:
     assert population.mean is not None and population.root is not None and population.residual_sd is not None
-    mean, root = (
-        np.column_stack([population.mean, np.log(population.residual_sd)]),
-        np.pad(population.root, ((0, 0), (0, 1), (0, 0))),
-    )
+    mean = np.column_stack([population.mean, np.log(population.residual_sd)])
+    root = np.pad(population.root, ((0, 0), (0, 1), (0, 0)))
     chosen, centre = np.linspace(0, len(mean) - 1, _COMPONENTS).astype(int), mean.mean(axis=0)
     shrunk = centre + np.sqrt(1 - _SMOOTHING) * (mean[chosen] - mean[chosen].mean(axis=0))
     lower = np.linalg.cholesky(root[chosen] @ root[chosen].mT + _SMOOTHING * np.cov(mean.T))

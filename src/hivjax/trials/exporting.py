@@ -32,11 +32,9 @@ def trial_loads(cell: Cell, layout: Layout, seed: int, trials: np.ndarray, arms:
             part.T for part in jax.device_get(arm_samples(layout, seed_key(seed), plan, arm, people, trials))
         )
         baseline = ((0, 0), (0, 0), (1, 0))  # everyone is suppressed on day 0
-        day, load, taken = (
-            np.pad(day, baseline),
-            np.pad(load, baseline, constant_values=-99),
-            np.pad(taken, baseline, constant_values=True),
-        )
+        day = np.pad(day, baseline)
+        load = np.pad(load, baseline, constant_values=-99)
+        taken = np.pad(taken, baseline, constant_values=True)
         (trial, person, _), below = np.nonzero(taken), load[taken] < plan.schedule.limit
         ids = np.array([f"{name}-{number + 1:0{len(str(arm.size))}}" for number in people])
         columns = {"trial": trials[trial] + 1, "id": ids[person], "arm": name, "day": day[taken].astype(float).round(4)}

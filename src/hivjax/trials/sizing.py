@@ -114,10 +114,8 @@ def size(
     rows, curves, notes = [], [], design_notes(grid)
     with progress("Searching", len(grid.cells)) as update:
         for cell in grid.cells:
-            search, quantity = (
-                _Search(cell, layout, seed, hardware, update),
-                "assurance" if cell.uncertain else "power",
-            )
+            search = _Search(cell, layout, seed, hardware, update)
+            quantity = "assurance" if cell.uncertain else "power"
             found = search.smallest(power, most)
             sizes = [found, min(search.smallest(power, most, 2), found), max(search.smallest(power, most, 1), found)]
             smallest = int(min(found, most))

@@ -27,10 +27,8 @@ _WORDS = {
 
 
 def _answer(model: Model, study: Study, summary: pd.DataFrame) -> Iterator[str]:
-    top, people = (
-        summary[summary.id == ""].set_index("quantity"),
-        summary[summary.id != ""].groupby("quantity").estimate,
-    )
+    top = summary[summary.id == ""].set_index("quantity")
+    people = summary[summary.id != ""].groupby("quantity").estimate
     opening = (
         f"The {model.name} model was fitted to {len(study.observations):,} loads of {len(study.people):,} "
         f"{'people' if len(study.people) > 1 else 'person'}"

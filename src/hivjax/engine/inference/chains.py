@@ -68,9 +68,8 @@ def advance(
         trajectory_length=1.0,
         rng_key=jax.random.fold_in(orders.key, chain),
     )
-    lengths = orders.reach * jax.random.uniform(
-        orders.key, (BLOCK,), float, *_PATH_LENGTHS
-    )  # shared, so no chain waits
+    # Shared, so no chain waits.
+    lengths = orders.reach * jax.random.uniform(orders.key, (BLOCK,), float, *_PATH_LENGTHS)
 
     def record(state: Any, step_size: Array) -> Block:
         return Block(state.z, state.z_grad, step_size, state.num_steps, state.diverging, state.energy)

@@ -56,10 +56,8 @@ def temper(key: Array, start: Array, log_densities: Callable[[Array], tuple[Arra
         def move(step: Array, state: tuple[Particles, Array]) -> tuple[Particles, Array]:
             old, (noise_key, choice_key) = state[0], jax.random.split(jax.random.fold_in(moving, step))
             reach, luck = jax.random.uniform(choice_key, (2, count), start.dtype)
-            score, reach = (
-                jnp.dot(inverse, old.position - centre, precision="highest"),
-                jnp.minimum(1.3 * reach, 1) ** 1.5,
-            )
+            score = jnp.dot(inverse, old.position - centre, precision="highest")
+            reach = jnp.minimum(1.3 * reach, 1) ** 1.5
             proposed = jnp.sqrt(1 - reach**2) * score + reach * jax.random.normal(noise_key, start.shape, start.dtype)
             new = weighed(centre + jnp.dot(root, proposed, precision="highest"))
             gain = new.log_prior - old.log_prior + risen * (new.log_likelihood - old.log_likelihood)
