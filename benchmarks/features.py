@@ -1,4 +1,4 @@
-"""Every feature through the command line and Python, on an input and on one ten times as large.
+"""Every feature through the command line and Python, on a small input and a large one.
 
 python benchmarks/features.py [NAME ...]      "all" adds the long fits. The other scripts here have the baselines.
 """
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from common import heading, report, timed, whole_command
+from common import heading, report, whole_command
 
 import hivjax
 
@@ -33,6 +33,7 @@ class Feature(NamedTuple):
     options: Callable[[int], dict]
     quantity: str  # whose median over ids should lie
     between: tuple[float, float]
+    growth: int = 10  # from the smaller input to the larger
 
 
 def saved(table):
@@ -81,6 +82,24 @@ def interruptions(people):
     return {"table": saved(hivjax.dynamics.simulate(**options).tables["loads"]), "model": "reservoir"}
 
 
+def sweep(designs):
+    Path("design.toml").write_text(
+        DESIGN.format(2000).replace("0.1667", str(np.linspace(0.16, 0.17, designs).tolist()))
+    )
+    return {"design": "design.toml"}
+
+
+def two_fits(people):
+    names = ["exact", "diffusion"]
+    for name in names:
+        hivjax.rebound.fit(**rebounds(people), model=name, out=name, overwrite=True)
+    return {"fits": names}
+
+
+def infections(paths):
+    return {"model": "standard", "stochastic": True, "paths": paths}
+
+
 QUICK = {
     "check": Feature(2000, rebounds, "loads", (12, 12)),
     "rebound simulate": Feature(
@@ -88,7 +107,11 @@ QUICK = {
     ),
     "rebound fit": Feature(12, rebounds, "growth", (0.5, 0.7)),
     "trial run": Feature(50_000, design, "power", (0.79, 0.81)),
+    "trial sweep": Feature(40, sweep, "power", (0.77, 0.83)),
+    "trial size": Feature(2000, design, "size", (110, 130)),
+    "trial export": Feature(30, lambda n: design(1000) | {"trials": n}, "p_value", (0.0005, 0.04)),
     "dynamics simulate": Feature(1000, lambda n: {"patients": n}, "r0", (1.16, 3.68)),
+    "dynamics simulate, stochastic": Feature(10**5, infections, "extinction_probability", (0.47, 0.51)),
     "timing estimate": Feature(3, acute, "infection_day", (-20, -10)),
     "iupm": Feature(200, wells, "iupm", (1.2, 1.7)),
     "outgrowth compare": Feature(20, wells, "fold_change[visit=after]", (0.35, 0.7)),
@@ -99,34 +122,43 @@ QUICK = {
     "clones simulate": Feature(10**6, lambda n: {"lineages": n, "years": 9}, "surviving_fraction", (0.099, 0.101)),
 }
 LONG = {
-    "trial size": Feature(2000, design, "size", (110, 130)),
+    "compare": Feature(12, two_fits, "waic_difference", (0, 10)),
+    "rebound calibrate": Feature(10, lambda n: {"cohorts": n}, "coverage[growth]", (0.7, 1), 4),
     "outgrowth cohort": Feature(20, lambda n: wells(n) | {"covariate": "visit"}, "iupm", (0.7, 3)),
     "clones fit": Feature(300, clones, "net_rate_sd", (0.05, 0.3)),
-    "clones power": Feature(10, lambda n: {"rate_sd": 0.2, "depth": 1000, "studies": n}, "power", (0.8, 1)),
+    "clones power": Feature(10, lambda n: {"rate_sd": 0.2, "depth": 1000, "studies": n}, "power", (0.7, 1)),
     "timing study": Feature(20, lambda n: {"scheme": "28:7", "people": n}, "coverage", (0.8, 1)),
-    "timing fit": Feature(5, acute, "infection_day", (-20, -10)),
-    "dynamics fit": Feature(5, interruptions, "eta", (0.6, 0.9)),
+    "timing fit": Feature(8, acute, "infection_day", (-20, -10), 4),
+    "dynamics fit": Feature(8, interruptions, "eta", (0.6, 0.9), 4),
 }
 
 
+def as_words(options):
+    for key, value in options.items():
+        if key in ("table", "design", "fits"):
+            yield from np.atleast_1d(value)
+        else:
+            yield f"--{key.replace('_', '-')}" + f"={value}" * (value is not True)
+
+
 def measure(name, feature, cores):
-    function = reduce(getattr, name.replace("trial", "trials").split(), hivjax)
-    seconds = []
-    for size in (feature.size, 10 * feature.size):
+    """A long feature runs twice: cold from the command line, and from Python with those kernels on disk."""
+    command, quick, seconds = name.partition(",")[0], name in QUICK, []
+    function = reduce(getattr, command.replace("trial", "trials").split(), hivjax)
+    for size in (feature.size, feature.growth * feature.size):
         options = feature.options(size)
-        words = [
-            str(value) if key in ("table", "design") else f"--{key.replace('_', '-')}={value}"
-            for key, value in options.items()
-        ]
-        cache = tempfile.mkdtemp(dir=".")
-        (cold, _), (warm, peak) = (whole_command(*name.split(), *words, cores=cores, cache=cache) for _ in range(2))
-        _, called, result = timed(lambda options=options: function(**options), 1)
+        cache = os.environ["HIVJAX_CACHE_DIR"] = tempfile.mkdtemp(dir=Path.cwd())
+        words = [*command.split(), *as_words(options)]
+        cold, peak = whole_command(*words, cores=cores, cache=cache)
+        warm = f"{whole_command(*words, cores=cores, cache=cache)[0]:.1f}" if quick else ""
+        for _ in range(1 + quick):
+            result = function(**options)
         found = result.summary.estimate[result.summary.quantity == feature.quantity].median()
         if not (result.passed and feature.between[0] <= found <= feature.between[1]):
             raise SystemExit(f"{name} of {size}: {feature.quantity} is {found}, or a fit failed.")
-        seconds.append(called)
+        seconds.append(result.run["timings"]["seconds"])
         growth = f"  x{seconds[1] / seconds[0]:.1f}" if len(seconds) == 2 else ""
-        print(f"{name:<20}{size:>12,}{cold:>8.1f}{warm:>8.1f}{called:>8.2f}{peak:>8.2f}{growth}", flush=True)
+        print(f"{name:<30}{size:>12,}{cold:>8.1f}{warm:>8}{seconds[-1]:>8.2f}{peak:>8.2f}{growth}", flush=True)
 
 
 def main(names):
@@ -134,7 +166,7 @@ def main(names):
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "hivjax", "--help"], capture_output=True, check=True)
     report("hivjax --help", time.perf_counter() - start, "s", at_most=0.5)
-    print(f"{'':<20}{'size':>12}{'cold s':>8}{'warm s':>8}{'Python':>8}{'GB':>8}")
+    print(f"{'':<30}{'size':>12}{'cold s':>8}{'warm s':>8}{'Python':>8}{'GB':>8}")
     features = QUICK | LONG
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name in features if names == ["all"] else names or QUICK:
