@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import stats
 import hivjax
 from hivjax import InputError
 from hivjax.dynamics import MODELS, Model, Parameter, Species, fit, inference, options, simulate
+from hivjax.dynamics.identifiability import assess
 from hivjax.dynamics.study import select_study
 from hivjax.engine.devices import computing
 from hivjax.tables.aptima import PUBLISHED
@@ -68,6 +71,7 @@ def test_a_saved_fit_is_a_population_and_can_be_compared(cohort_fit, tmp_path):
 
 def test_people_fitted_alone_have_the_posterior_of_quadrature():
     table = decays(2, np.random.default_rng(1))[0]
+    table = pd.concat([table, table.query("id == 0").assign(id=2, log10_viral_load=1.0)])
     result, own = fit(table, model=DECAY, limit=50, per_person=True, min_ess=2000), table.query("id == 1")
     death, source, sd = np.meshgrid(
         np.linspace(-1.6, 0.4, 200), np.linspace(6, 14, 120), np.linspace(-2.5, 0.3, 50), indexing="ij"
@@ -81,7 +85,7 @@ def test_people_fitted_alone_have_the_posterior_of_quadrature():
         density += law.logpdf(load) if load > np.log10(50) else law.logcdf(np.log10(50))
     weights = np.exp(density).sum(axis=(1, 2))
     drawn = np.log(result.draws["posterior"].person_death.sel(id="1").to_numpy().ravel())
-    assert result.passed and "each alone" in result.report
+    assert result.passed and "each alone" in result.report and "no detectable load: 2." in result.report
     assert (
         stats.kstest(
             drawn, lambda at: np.interp(at, death[:, 0, 0], (weights.cumsum() - weights / 2) / weights.sum())
@@ -108,6 +112,16 @@ def test_luos_scaling_is_found_unless_there_are_cd4_counts(cd4):
         not cd4
     )
     assert "r0" not in found.unfixed and prepared.start.guide.noise[0] == pytest.approx(0.2, abs=0.04)
+
+
+def test_a_sum_of_rates_is_no_scaling():
+    sensitivities = np.array([np.outer(rates, rates) for rates in ([0.4, 0.1], [0.5, 0.1], [0.4, 0.2])])
+    rates = {"death": Parameter(0.4, sd=1), "killing": Parameter(0.1, sd=1), "source": Parameter(1e4)}
+    model = replace(DECAY, parameters=rates, reactions=[DECAY.reactions[0], "I -> : (death + killing)*I"], r0="1")
+    found = assess(model, np.log([0.4, 0.1]), sensitivities)
+    assert (found.scalings, found.tangled) == ([], ["death", "killing"])
+    draws = np.random.default_rng(0).normal(0, [0.5, 1], (4000, 2))
+    assert found.left_to_prior(model, draws) == pytest.approx({"death": 0.25, "killing": 1}, rel=0.1)
 
 
 def test_therapy_follows_the_art_column_or_the_first_loads():
@@ -152,6 +166,14 @@ def test_an_autovac_cohort_is_recovered():
     names = ["lambda", "d", "beta", "a", "gamma", "eta", "lambda_y", "r0"]
     both = result.summary.merge(truth.tables["patients"].melt("id", names, "quantity"), on=["id", "quantity"])
     assert result.passed and both.value.between(both.lower, both.upper).mean() > 0.85
+
+
+@pytest.mark.slow
+def test_a_known_death_rate_fixes_the_efficacy():
+    truth = simulate(model="reservoir", patients=8, parameter={"eta": 0.6}, cycles=2, assay_sd=0.25, cd4_sd=0.05)
+    result = fit(truth.tables["loads"], model="reservoir", fixed={"a": 0.8})
+    found = row(result, "eta")
+    assert result.passed and close(found, 0.6) and 0.55 < found.lower < found.upper < 0.65
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from hivjax.dynamics.hierarchy import Hierarchy
 from hivjax.dynamics.library import ModelSource, find_model
 from hivjax.dynamics.options import Numbers
 from hivjax.dynamics.outcome import fit_result
-from hivjax.dynamics.study import select_study, with_covariates
+from hivjax.dynamics.study import select_study, with_covariates, with_detectable_loads
 from hivjax.engine.devices import find_hardware
 from hivjax.engine.inference.posterior import Settings
 from hivjax.engine.progress import announce, progress
@@ -77,6 +77,7 @@ def fit(
     covariates, per_person = options.split_covariates(listed(covariate)), per_person or len(study.people) == 1
     if per_person and (covariates or shared or correlated):
         raise InputError("Covariates, and shared or correlated parameters, need several people fitted together.")
+    study = with_detectable_loads(study) if per_person else study
     study = with_covariates(study, loads, [name for _, name in covariates], listed(categorical))
     declared = options.open_to_effects(declared, {name for name, _ in covariates})
     links = None if correlated is None else listed(correlated)
@@ -89,7 +90,7 @@ def fit(
     with progress("Fitting", None) as update:
         fits = inference.prepare(shaped, studies, effects, noise, seed, update)
         found = [one.identifiability for one in fits]
-        announce(dict.fromkeys(note for one in found for note in one.scaling_notes()))
+        announce(dict.fromkeys(note for one in found for note in one.notes()))
         products = tuple(dict.fromkeys(product for one in found for product in one.products))[: len(shaped.free)]
         hierarchy = Hierarchy(shaped, tuple(name for name, _ in effects), bool(study.rows.cd4.notna().any()), products)
         inference.draw_posteriors(hierarchy, fits, noise, settings, hardware, update)

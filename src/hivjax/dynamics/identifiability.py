@@ -19,11 +19,12 @@ class Identifiability:
     """Multiplying each parameter of a scaling by c^power leaves every prediction as it is."""
 
     scalings: list[Product]
-    unfixed: list[str]  # every reported quantity that some scaling moves
     products: tuple[Product, ...]  # that no scaling moves
-    left_to_prior: dict[str, float]  # the share of each typical value's prior variance that the data leave
+    unfixed: list[str]  # every reported quantity that can move without any prediction moving
+    tangled: list[str]  # those of them that no scaling accounts for
+    slopes: dict[str, np.ndarray]  # of each quantity's log, in the free parameters
 
-    def scaling_notes(self) -> list[str]:
+    def notes(self) -> list[str]:
         notes = [
             f"The data cannot fix {', '.join(name for name, _ in scaling)}: scaling to "
             f"({', '.join(f'{name}*c' + f'^{power:g}' * (power != 1) for name, power in scaling)}) changes no "
@@ -32,14 +33,14 @@ class Identifiability:
         ]
         if self.products:
             notes.append(f"What they do fix is {' and '.join(map(product_name, self.products))}.")
+        if self.tangled:
+            notes.append(f"The visits are too few, or too alike, to fix each of {', '.join(self.tangled)}.")
         return notes
 
-    def notes(self, weak: bool) -> list[str]:
-        names = [name for name, share in self.left_to_prior.items() if share > 0.5 and name not in self.unfixed]
-        names = [name for name in names if weak and name != "r0_on_therapy"]
-        return self.scaling_notes() + [f"These rest more on their priors than on the data: {', '.join(names)}."] * bool(
-            names
-        )
+    def left_to_prior(self, model: Model, draws: np.ndarray) -> dict[str, float]:
+        """The share of each typical value's prior variance that is left in `draws`: (draws, free parameters)."""
+        sds = np.array([model.inputs[name].sd for name in model.free])
+        return {name: np.var(draws @ row) / np.sum((sds * row) ** 2) for name, row in self.slopes.items() if row.any()}
 
 
 def _echelon(rows: np.ndarray) -> tuple[np.ndarray, list[int]]:
@@ -55,14 +56,22 @@ def _echelon(rows: np.ndarray) -> tuple[np.ndarray, list[int]]:
     return rows[np.abs(rows).max(axis=1) > 1e-6].round(2), pivots
 
 
-def assess(model: Model, typical: np.ndarray, sensitivity: np.ndarray, covariance: np.ndarray) -> Identifiability:
-    """`sensitivity` is Jᵀ·J at the `typical` values, and `covariance` is their approximate posterior's."""
+def _blind(sensitivity: np.ndarray) -> np.ndarray:
     strengths, directions = np.linalg.eigh(sensitivity)
-    blind = directions[:, strengths <= _NO_INFORMATION * strengths.max()]
+    return directions[:, strengths <= _NO_INFORMATION * strengths.max()]
+
+
+def assess(model: Model, typical: np.ndarray, sensitivities: np.ndarray) -> Identifiability:
+    """`sensitivities` are Jᵀ·J at the `typical` values, and then at points around them. A scaling holds at all."""
     logs = jax.jit(jax.jacfwd(lambda at: jax.tree.map(jnp.log, reported(model, values_at(model, at)))))(typical)
     slopes = {name: np.nan_to_num(np.asarray(row)) for name, row in logs.items()}
-    unfixed = [name for name, row in slopes.items() if np.abs(row @ blind).max(initial=0) > _NEGLIGIBLE / 10]
-    names = [name for name in [*model.constants, ONSET] if name in unfixed]
+
+    def moved_by(directions: np.ndarray) -> list[str]:
+        return [name for name, row in slopes.items() if np.abs(row @ directions).max(initial=0) > _NEGLIGIBLE / 10]
+
+    blind, unfixed = _blind(sensitivities.sum(axis=0)), moved_by(_blind(sensitivities[0]))
+    scaled = moved_by(blind)
+    names = [name for name in [*model.constants, ONSET] if name in scaled]
     rows, pivots = _echelon(np.array([slopes[name] @ blind for name in names]).T) if names else (np.zeros((0, 0)), [])
 
     def product(powers: np.ndarray) -> Product:
@@ -74,6 +83,5 @@ def assess(model: Model, typical: np.ndarray, sensitivity: np.ndarray, covarianc
     products = tuple(
         product(eye[place] - rows[:, place] @ eye[pivots]) for place in range(len(names)) if place not in pivots
     )
-    prior = np.diag([model.inputs[name].sd ** 2 for name in model.free])
-    left = {name: float(row @ covariance @ row / (row @ prior @ row)) for name, row in slopes.items() if row.any()}
-    return Identifiability([product(row * np.sign(row.sum() + 1e-9)) for row in rows], unfixed, products, left)
+    scalings = [product(row * np.sign(row.sum() + 1e-9)) for row in rows]
+    return Identifiability(scalings, products, unfixed, [name for name in unfixed if name not in scaled], slopes)

@@ -1,7 +1,7 @@
 """Posteriors of studies: a start, then steps that are fine enough, then sampling until the draws pass the reference."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
@@ -39,6 +39,7 @@ class Fit:
     posterior: Posterior = None  # type: ignore[assignment]
     check: Check = None  # type: ignore[assignment]
     solver_error: float = np.inf
+    left_to_prior: dict[str, float] = field(default_factory=dict)
 
     @property
     def steps(self) -> int:
@@ -71,13 +72,12 @@ def prepare(
 ) -> list[Fit]:
     """Everything that comes before sampling."""
     depth, people = _round_up(max(study.rows.slot.max() + 1 for study in studies), 8), len(studies[0].people)
-    width, size, fits = 1 if people == 1 else _round_up(people, _LANES), len(model.free), []
+    width, fits = 1 if people == 1 else _round_up(people, _LANES), []
     for place, study in enumerate(studies, 1):
         update(note="least squares" + f", {place} of {len(studies)}" * (len(studies) > 1))
         visits, regression = pack_visits(study, depth, width), _regression(model, study, effects, width)
         start = find_start(model, visits, regression, people, noise_priors, np.random.default_rng(seed))
-        root = start.guide.coefficient_root[:size]
-        found = assess(model, start.typical, start.sensitivity, root @ root.T)
+        found = assess(model, start.typical, start.sensitivities)
         coarse = coarse_divisions(visits, study.from_infection)
         divisions = Check(model, visits, start.draws).refine(coarse, MAX_ERROR / 3, MOST_STEPS // 4)
         fits.append(Fit(study, visits, regression, start, found, divisions))
@@ -129,7 +129,7 @@ def draw_posteriors(
     update: Callable[..., None],
 ) -> None:
     """Fills in each fit. Draws that the steps do not solve well enough get finer ones, and are reweighed."""
-    capacity = 0
+    model, capacity = hierarchy.model, 0
 
     def cohorts() -> list[Cohort]:
         nonlocal capacity
@@ -140,7 +140,7 @@ def draw_posteriors(
     def review(posteriors: dict[int, Posterior], final: bool) -> tuple[list[Cohort], list[int]]:
         update(note="checking the draws against the reference solver")
         tolerance = MAX_ERROR if final else _AIM
-        changed = [place for place, one in posteriors.items() if _review(hierarchy.model, fits[place], one, tolerance)]
+        changed = [place for place, one in posteriors.items() if _review(model, fits[place], one, tolerance)]
         return cohorts(), changed
 
     settings = replace(settings, pointwise=True, jumps=True)
@@ -153,4 +153,5 @@ def draw_posteriors(
     first = min(settings.draws, _FIRST_DRAWS) if settings.draws < settings.max_draws else settings.draws
     settings = replace(settings, draws=first, acceptance=_ACCEPTANCE)
     for fit, posterior in zip(fits, sample(hierarchy, cohorts(), settings, hardware, update, review), strict=True):
-        fit.posterior = posterior
+        typical = coefficient_draws(model, fit.regression, thinned(posterior.draws, 2000))[:, : len(model.free)]
+        fit.posterior, fit.left_to_prior = posterior, fit.identifiability.left_to_prior(model, typical)

@@ -95,6 +95,13 @@ def _correlations(model: Model, fits: Sequence[Fit]) -> pd.DataFrame:
     return pd.concat(tables, names=["level", "parameter"]).reset_index()
 
 
+def _notes(fits: Sequence[Fit]) -> list[str]:
+    notes = list(dict.fromkeys(note for fit in fits for note in fit.identifiability.notes()))
+    left, unfixed = pd.DataFrame([fit.left_to_prior for fit in fits]).median(), fits[0].identifiability.unfixed
+    weak = [name for name in left.index[left > 0.5] if name not in unfixed and name != "r0_on_therapy"]
+    return notes + [f"These rest more on their priors than on the data: {', '.join(weak)}."] * bool(weak)
+
+
 def fit_result(
     model: Model, study: Study, fits: Sequence[Fit], effects: Effects, settings: Settings, per_person: bool
 ) -> Result:
@@ -119,7 +126,7 @@ def fit_result(
         "declaration": recordable(model),
         "diagnostics": recordable(checks if per_person else checks[0]),
         "failures": failures,
-        "notes": list(dict.fromkeys(note for fit in fits for note in fit.identifiability.notes(weak=len(fits) == 1))),
+        "notes": _notes(fits),
     }
 
     def describe() -> Any:

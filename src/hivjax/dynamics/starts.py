@@ -161,7 +161,7 @@ class Start(NamedTuple):
     guide: Guide
     draws: np.ndarray  # from the normal approximation: (draws, free parameters, people)
     typical: np.ndarray
-    sensitivity: np.ndarray  # of all the visits, with everyone at the typical values
+    sensitivities: np.ndarray  # of all the visits, with everyone at the typical values and then near them
 
 
 def find_start(
@@ -213,5 +213,7 @@ def find_start(
     for _ in range(4):  # where a ridge bends, the normal law strays far from it
         draws *= np.where(evaluate(best + draws).cost - local.cost < 3 * size, 1, 0.6)[..., None]
     typical = best[:count].mean(axis=0)
-    sensitivity = evaluate(np.tile(typical, (STARTS, width, 1))).sensitivity[0, :count]
-    return Start(guide, (best + draws).mT, typical, np.nan_to_num(sensitivity).sum(axis=0))
+    near = typical + np.vstack([0 * typical, 0.1 * np.sin(np.outer(range(1, STARTS), np.arange(1, size + 1)))])
+    uncensored = visits._replace(censored=0 * visits.censored)
+    sensitivities = _linearised(model, uncensored, mesh, noise, near[:, None].repeat(width, 1)).sensitivity[:, :count]
+    return Start(guide, (best + draws).mT, typical, np.nan_to_num(sensitivities).sum(axis=1))

@@ -144,6 +144,13 @@ def select_study(loads: ViralLoads, model: Model, start: str | None, regression:
     return study
 
 
+def with_detectable_loads(study: Study) -> Study:
+    """Without the people whom only a population could say anything of."""
+    seen = study.people.index.isin(study.observations.id[study.observations.censored != 1])
+    notes = [f"Left out, with no detectable load: {', '.join(study.people.index[~seen])}."] * (not seen.all())
+    return replace(study, people=study.people[seen], notes=study.notes + notes)
+
+
 def with_covariates(study: Study, loads: ViralLoads, names: Sequence[str], categorical: Sequence[str]) -> Study:
     check_categorical(categorical, names)
     terms = [

@@ -85,8 +85,8 @@ def fit_report(
         "Medians and 95 % intervals. A name ending in _sd is the sd between people of the log (or logit); an effect "
         "is the % change (of the odds, for a fraction) per unit of the covariate."
     )
-    left = pd.DataFrame([fit.identifiability.left_to_prior for fit in fits]).mean().rename_axis("quantity")
-    fixing = list(dict.fromkeys(note for fit in fits for note in fit.identifiability.scaling_notes())) or [
+    left = pd.DataFrame([fit.left_to_prior for fit in fits]).median().rename_axis("quantity")
+    fixing = list(dict.fromkeys(note for fit in fits for note in fit.identifiability.notes())) or [
         "The sensitivities show no combination of parameters that the visits cannot fix at all."
     ]
     fixing.append(
