@@ -11,6 +11,14 @@ from pathlib import Path
 
 from hivjax.engine.devices import find_hardware
 
+# A child's peak memory starts from its parent's, so commands are started by a small process.
+LAUNCHER = """
+import json, os, resource, subprocess, sys
+os.sched_setaffinity(0, json.loads(sys.argv[1]))
+subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def on_gpu():
     return not find_hardware("auto").is_cpu
@@ -39,12 +47,11 @@ def whole_command(*arguments, cores, cache=None):
         command = [sys.executable, "-m", "hivjax", *map(str, arguments), "--out", f"{folder}/result"]
         environment = os.environ | {"HIVJAX_CACHE_DIR": cache or f"{folder}/cache"}
         start = time.perf_counter()
-        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-        os.sched_setaffinity(process.pid, cores)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed")
-        return time.perf_counter() - start, usage.ru_maxrss / 2**20
+        launcher = [sys.executable, "-c", LAUNCHER, str(sorted(cores)), *command]
+        run = subprocess.run(launcher, env=environment, capture_output=True, text=True)
+        if run.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{run.stderr[-1000:]}")
+        return time.perf_counter() - start, int(run.stdout) / 2**20
 
 
 def compile_stan(name, folder):
