@@ -85,7 +85,7 @@ def test_people_fitted_alone_have_the_posterior_of_quadrature():
         density += law.logpdf(load) if load > np.log10(50) else law.logcdf(np.log10(50))
     weights = np.exp(density).sum(axis=(1, 2))
     drawn = np.log(result.draws["posterior"].person_death.sel(id="1").to_numpy().ravel())
-    assert result.passed and "each alone" in result.report and "no detectable load: 2." in result.report
+    assert result.passed and "each alone" in result.report and "no detectable load: id 2." in result.report
     assert (
         stats.kstest(
             drawn, lambda at: np.interp(at, death[:, 0, 0], (weights.cumsum() - weights / 2) / weights.sum())

@@ -133,7 +133,7 @@ def select_study(loads: ViralLoads, model: Model, start: str | None, regression:
         visits, people = _from_steady_states(visits, start, notes)
     if len(missing := visits.id[~visits.id.isin(people.index)].unique()):
         notes.append(
-            f"Left out, with no {'positive visit' if 'infection' in people.start.tolist() else 'load'}: "
+            f"Left out, with no {'positive visit' if 'infection' in people.start.tolist() else 'load'}: id "
             f"{', '.join(missing)}."
         )
     if not (visits.role.isin(USED) & (visits.censored != 1)).any():
@@ -147,7 +147,7 @@ def select_study(loads: ViralLoads, model: Model, start: str | None, regression:
 def with_detectable_loads(study: Study) -> Study:
     """Without the people whom only a population could say anything of."""
     seen = study.people.index.isin(study.observations.id[study.observations.censored != 1])
-    notes = [f"Left out, with no detectable load: {', '.join(study.people.index[~seen])}."] * (not seen.all())
+    notes = [f"Left out, with no detectable load: id {', '.join(study.people.index[~seen])}."] * (not seen.all())
     return replace(study, people=study.people[seen], notes=study.notes + notes)
 
 
