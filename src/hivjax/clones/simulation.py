@@ -104,7 +104,8 @@ def _rows(reservoir: Reservoir, history: History, types: list[str], clones: pd.D
         rows.append(("", "extinction_time" if continuous else "extinction_generation", *central(ends)))
     for year, own in clones.groupby("year") if clones is not None else ():
         counts = own.groupby("clone")["count"].sum().to_numpy()
-        measures = zip(diversity.MEASURES[:3], diversity.rarefied([counts], int(counts.sum()))[0], strict=False)
+        measured = diversity.rarefied(diversity.Tally.of([counts]), int(counts.sum()))[0]
+        measures = zip(diversity.MEASURES[:3], measured, strict=False)
         rows += [(f"year {year:g}", name, value, np.nan, np.nan) for name, value in measures]
     return rows
 
