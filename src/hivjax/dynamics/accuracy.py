@@ -109,7 +109,7 @@ class Check:
             far = (visits.censored * (visits.log_load - np.stack([load, fixed_load])) > _IRRELEVANT).all(axis=0)
             gaps = np.fmin(abs(np.stack([fixed_load - load, fixed_cd4 - cd4])), _FAILED)
         counted = np.stack(np.broadcast_arrays(visits.has_load & ~far, visits.has_cd4))
-        lasting = _lasting(gaps.max(axis=0), counted.any(axis=0))
+        lasting = _lasting(gaps.max(axis=0), counted[0] | counted[1])
         rows = np.column_stack([np.pad(own.row, (0, capacity - len(own.row))) for own in divisions])
         steps = np.minimum(steps, LOG_10 * np.take_along_axis(lasting, rows[None], axis=1))
         solved = np.isfinite(load).all(axis=1)

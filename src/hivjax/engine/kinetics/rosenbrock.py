@@ -64,7 +64,7 @@ def _combine(base: State, weights: Sequence[Any], stages: Sequence[State]) -> St
     return base
 
 
-def _trust(first: State, second: State) -> Array:
+def _trust(first: State, second: State) -> Array | float:
     """1, unless the slopes bend so much that the step would blow up, as when a falling log meets its floor."""
     if_straight = 1 + _GAMMA * _COUPLINGS[0][0]
     bends = (abs(bent - if_straight * stage) / _MOST_BEND for stage, bent in zip(first, second, strict=True))
