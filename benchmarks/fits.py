@@ -24,19 +24,20 @@ from hivjax.rebound.priors import choose_priors
 from hivjax.rebound.study import Choices, select_study
 from hivjax.tables.loads import read_loads
 
-SEEDS = range(1, 5)
+SEEDS, DRAWS = range(1, 5), 2000
 PAPER = {"covariate": "StartART", "until": "MaxTime", "model": "diffusion"}
 POPULATION = (
     "residual_sd growth_sd capacity_sd rate_sd log_growth growth_effect log_capacity log_v0 log_rate rate_effect"
 )
 
 
-def stan_data(path):
+def stan_data(path, training):
+    """With no `training`, people's coordinates are centred on guesses from their loads, as a user of Stan could do."""
     loads = read_loads(path)
     study = select_study(loads, loads.visits.index, Choices(["StartART"], ["StartART"], until="MaxTime"))
     (cohort,), count, rows = pack_all([study], choose_priors(None)), len(study.people), study.observations
     with computing("cpu"):
-        learned = train(ReboundModel("diffusion"), cohort, np.zeros(2, np.uint32), np.asarray(16_000)).params
+        learned = train(ReboundModel("diffusion"), cohort, np.zeros(2, np.uint32), np.asarray(training)).params
     learned = {name: np.asarray(value) for name, value in learned.items()}
     guesses = {
         "capacity": cohort.guess_log_capacity,
@@ -60,9 +61,9 @@ def stan_data(path):
     return data | {"measured_log_load": np.log(rows.viral_load[rows.censored == 0] / study.threshold)}
 
 
-def stan_rate(path, draws):
+def stan_rate(path, draws, training, acceptance):
     """ESS per CPU-second over the seeds whose runs pass, with as short a warm-up as ours is long."""
-    data, passed = stan_data(path), []
+    data, passed = stan_data(path, training), []
     start = {
         "log_capacity": 13,
         "scale_free": [2.5, 0.7, 0.4, 0.3],
@@ -77,7 +78,13 @@ def stan_rate(path, draws):
         for seed in SEEDS:
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             fit = model.sample(
-                data, seed=seed, inits=start, iter_warmup=300, iter_sampling=draws, adapt_delta=0.9, show_progress=False
+                data,
+                seed=seed,
+                inits=start,
+                iter_warmup=300,
+                iter_sampling=draws,
+                adapt_delta=acceptance,
+                show_progress=False,
             )
             seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
             table = np.stack([fit.stan_variable(name).reshape(4, -1) for name in POPULATION.split()], axis=-1)
@@ -93,7 +100,7 @@ def stan_rate(path, draws):
         np.median(fit.stan_variable("rate_effect")) / pd.read_csv(path).groupby("ID").StartART.first().std()
     )
     report("Stan's rate effect, which should be 37", effect, "%")
-    return np.divide(*np.sum(passed, axis=0))
+    return np.divide(*np.sum(passed, axis=0)) if passed else np.nan
 
 
 def our_rate(path, clock, **options):
@@ -127,13 +134,18 @@ def main():
     if on_gpu():
         for method in ("hmc", "nuts"):
             report(f"macaques, {method}", our_rate(options.data, "seconds", method=method), "ESS/s", at_least=1000)
-    for draws in () if on_gpu() else (2000,):
-        stan = stan_rate(options.data, draws) if "CMDSTAN" in os.environ else np.nan
-        report(f"macaques, 4 x {draws} draws, Stan", stan, "ESS per CPU-second")
+    else:
+        baselines = {"Stan": (0, 0.95), "Stan with the centring that hivjax learns": (16_000, 0.9)}
+        stan = {
+            name: stan_rate(options.data, DRAWS, *own) for name, own in baselines.items() if "CMDSTAN" in os.environ
+        }
+        for name, rate in stan.items():
+            report(f"macaques, {name}", rate, "ESS per CPU-second")
         for method in ("nuts", "hmc"):
-            ours = our_rate(options.data, "cpu_seconds", method=method, draws=draws)
-            report(f"  hivjax {method}", ours, "ESS per CPU-second")
-            report("    against Stan", ours / stan, "x", at_least=10)
+            ours = our_rate(options.data, "cpu_seconds", method=method, draws=DRAWS)
+            report(f"macaques, hivjax {method}", ours, "ESS per CPU-second")
+            for name, rate in stan.items():
+                report(f"  against {name}", ours / rate, "x", at_least=10)
     with tempfile.TemporaryDirectory() as cache:
         for state in ("first run", "second run"):
             command = ("rebound", "fit", options.data, "--covariate", "StartART")

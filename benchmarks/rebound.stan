@@ -1,6 +1,6 @@
 // The paper's diffusion model, written from its equations, in the same coordinates as hivjax's model:
 // partly centred random effects, soft truncation, and waits measured to the day of rebound.
-// The anchors, widths and softnesses that hivjax learns in warm-up are given to Stan for free, as data.
+// The anchors, widths and softnesses are data: either rough guesses, or what hivjax learns in warm-up.
 functions {
   // Adds the density of a standard normal score truncated above at `edge`, and returns the score.
   vector truncated_lp(vector score, vector slope, vector edge) {

@@ -72,7 +72,10 @@ def test_a_saved_fit_is_a_population_and_can_be_compared(cohort_fit, tmp_path):
 def test_people_fitted_alone_have_the_posterior_of_quadrature():
     table = decays(2, np.random.default_rng(1))[0]
     table = pd.concat([table, table.query("id == 0").assign(id=2, log10_viral_load=1.0)])
-    result, own = fit(table, model=DECAY, limit=50, per_person=True, min_ess=2000), table.query("id == 1")
+    result, own = (
+        fit(table, model=DECAY, start="untreated", limit=50, per_person=True, min_ess=2000),
+        table.query("id == 1"),
+    )
     death, source, sd = np.meshgrid(
         np.linspace(-1.6, 0.4, 200), np.linspace(6, 14, 120), np.linspace(-2.5, 0.3, 50), indexing="ij"
     )
