@@ -78,7 +78,7 @@ def clones(depth):
 
 
 def interruptions(people):
-    options = {"patients": people, "protocol": "autovac", "cycles": 1, "assay_sd": 0.25, "seed": SEED}
+    options = {"patients": people, "protocol": "autovac", "cycles": 1, "assay_sd": 0.25, "cd4_sd": 0.08, "seed": SEED}
     return {"table": saved(hivjax.dynamics.simulate(**options).tables["loads"]), "model": "reservoir"}
 
 

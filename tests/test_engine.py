@@ -16,6 +16,7 @@ from hivjax.engine.devices import find_hardware
 from hivjax.engine.hierarchy import correlated_effects
 from hivjax.engine.inference import calibration
 from hivjax.engine.inference.diagnostics import r_hat_and_ess
+from hivjax.engine.intervals import proportion
 from hivjax.engine.likelihood import censored_normal, log_normal_cdf
 
 
@@ -126,3 +127,11 @@ def test_correlated_effects_are_the_cholesky_factor_of_each_persons_normal_poste
     np.testing.assert_allclose(
         found, covariance @ (precision @ anchor + prior @ mean) + np.linalg.cholesky(covariance) @ free
     )
+
+
+def test_a_proportions_interval_is_wilsons_and_holds_its_estimate():
+    for count in range(1, 60):
+        for successes in (0, count // 3, count):
+            share, lower, upper = proportion(successes, count)
+            expected = stats.binomtest(successes, count).proportion_ci(method="wilson")
+            assert 0 <= lower <= share <= upper <= 1 and (lower, upper) == pytest.approx(expected, abs=1e-7)

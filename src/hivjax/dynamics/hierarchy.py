@@ -19,6 +19,7 @@ from hivjax.engine.kinetics.solving import fast_nodes
 from hivjax.engine.likelihood import censored_normal
 
 NOISE_PRIORS = {"residual_sd": (0.3, 0.7), "cd4_sd": (0.08, 0.4)}  # log-normal: the median in log10, and sd of the log
+_LEAST_NOISE = 0.01  # the solver's own error, which keeps noise-free data from pinching the posterior
 Product = tuple[tuple[str, float], ...]
 
 
@@ -112,7 +113,7 @@ class Hierarchy:
         for place, name in enumerate(list(NOISE_PRIORS)[: 1 + self.has_cd4]):
             log_sd, (median, sd) = jnp.log(noise[place]) + 0.2 * free_value(name), data.noise_priors[place]
             numpyro.factor(f"{name}_prior", -(((log_sd - jnp.log(median)) / sd) ** 2) / 2)
-            noise = noise.at[place].set(numpyro.deterministic(name, jnp.exp(log_sd)))
+            noise = noise.at[place].set(numpyro.deterministic(name, jnp.hypot(jnp.exp(log_sd), _LEAST_NOISE)))
         return noise
 
     def _report(self, prefix: str, values: dict[str, Array]) -> None:

@@ -11,7 +11,8 @@ def proportion(successes: int, count: int) -> Estimate:
     """With Wilson's interval."""
     share, pull = successes / count, Z95**2 / count
     margin = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return share, max((share + pull / 2 - margin) / (1 + pull), 0.0), min((share + pull / 2 + margin) / (1 + pull), 1.0)
+    lower, upper = ((share + pull / 2 + side * margin) / (1 + pull) for side in (-1, 1))
+    return share, lower if successes else 0.0, upper if successes < count else 1.0
 
 
 def mean_of(values: np.ndarray) -> Estimate:

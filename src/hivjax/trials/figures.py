@@ -62,7 +62,7 @@ def curves_figure(rows: pd.DataFrame, axes: list[str], quantity: str) -> Figure:
             label, line = lines[place]
             numeric = line[axis].dtype.kind in "fi"
             line = line.sort_values(axis) if numeric else line
-            errors = [(line.estimate - line.lower).clip(0), (line.upper - line.estimate).clip(0)]
+            errors = [line.estimate - line.lower, line.upper - line.estimate]
             panel.errorbar(
                 line[axis] if numeric else line[axis].astype(str),
                 line.estimate,
