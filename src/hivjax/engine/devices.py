@@ -33,7 +33,9 @@ class Hardware:
 
     def describe(self) -> str:
         count = len(self.slots)
-        return f"cpu ({count} cores)" if self.is_cpu else f"gpu ({count} x {self.slots[0].device_kind})"
+        return (
+            f"cpu ({count} core{'s' * (count > 1)})" if self.is_cpu else f"gpu ({count} x {self.slots[0].device_kind})"
+        )
 
     def map(self, work: Callable[[Piece], Answer], pieces: Iterable[Piece]) -> Iterator[Answer]:
         """`work` on every piece, one slot each, in order and with few answers held at a time."""

@@ -26,9 +26,13 @@ class Term:
     reference: str = ""
 
 
-def _natural(level: str) -> str:
-    """Sorts week 4 before week 12."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), level)
+def in_order(levels: Collection[str], first: Collection[str] = _REFERENCE_LEVELS) -> list[str]:
+    """With a reference level first, and week 4 before week 12."""
+
+    def key(level: str) -> tuple[bool, str]:
+        return level.casefold() not in first, re.sub(r"\d+", lambda digits: digits[0].zfill(12), level)
+
+    return sorted(set(levels), key=key)
 
 
 def per_person(column: pd.Series, ids: pd.Series, *, required: bool = True) -> pd.Series:
@@ -77,7 +81,7 @@ def covariate_terms(
     check_choice(
         f"The reference level of {name}", usual[0], usual if reference is None else found.str.casefold().unique()
     )
-    first, *levels = sorted(found.unique(), key=lambda level: (level.casefold() not in usual, _natural(level)))
+    first, *levels = in_order(found, usual)
     if len(levels) > 2 and len(levels) + 1 == len(found) and reference is None:
         raise InputError(f"Covariate {name} has a different level for every person, so it explains nothing.")
     return [Term(f"{name}={level}", name, (found == level).to_numpy(float), reference=first) for level in levels]

@@ -160,8 +160,9 @@ def size_report(grid: Grid, summary: pd.DataFrame, curve: pd.DataFrame, target: 
 
 def export_report(grid: Grid, summary: pd.DataFrame, loads: pd.DataFrame) -> Report:
     first = loads[loads.trial == loads.trial.iloc[0]]
+    count = loads.trial.nunique()
     answer = (
-        f"loads.csv holds {len(loads):,} simulated loads of {loads.trial.nunique():,} trial(s). To fit them, run "
+        f"loads.csv holds {len(loads):,} simulated loads of {count:,} trial{'s' * (count > 1)}. To fit them, run "
         f"hivjax rebound fit loads.csv --covariate arm{' --by trial' if len(first) < len(loads) else ''}."
     )
     words = f"The plot has up to 40 people per arm of trial {first.trial.iloc[0]}. P-values are before any adjustment."

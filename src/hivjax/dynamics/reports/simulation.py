@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from hivjax.dynamics.declaration import Model
 from hivjax.dynamics.reports.model import reactions_table
+from hivjax.engine.intervals import central
 from hivjax.results.plots import GREY, log_axis, panels
 from hivjax.results.report import Report, Section
 from hivjax.results.text import with_interval
@@ -46,15 +47,15 @@ def simulation_report(
     reached, top = crossings[np.isfinite(crossings)], summary[summary.id == ""].set_index("quantity")
     answer = [
         f"{len(patients):,} patient{'s' * (len(patients) > 1)} of the {model.name} model, with a median R0 of "
-        f"{patients.r0.median():.3g}."
+        f"{patients.r0.quantile(interpolation='lower'):.3g}."
     ]
     if "extinction_probability" in top.index:
         answer.append(f"The infection dies out with probability {with_interval(top.loc['extinction_probability'])}.")
     if len(reached):
+        middle, low, high = central(reached)
         answer.append(
             f"Off therapy, {len(reached) / len(crossings):.0%} reach {threshold:g} copies/mL, after a median of "
-            f"{np.median(reached):.3g} days (95 % from {np.quantile(reached, 0.025):.3g} to "
-            f"{np.quantile(reached, 0.975):.3g})."
+            f"{middle:.3g} days (95 % from {low:.3g} to {high:.3g})."
         )
     words = (
         "Probabilities and means have Monte Carlo intervals; other rows give the median and the central 95 % of "

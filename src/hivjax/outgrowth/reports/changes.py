@@ -1,5 +1,6 @@
 """The reports of `outgrowth compare` and `outgrowth cohort`."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from hivjax.results.diagnostics_report import diagnostics_section
 from hivjax.results.plots import BLUE, GREY, forest, log_axis, panels
 from hivjax.results.report import Report, Section
 from hivjax.results.text import with_interval
-from hivjax.tables.covariates import Term
+from hivjax.tables.covariates import Term, in_order
 
 _COHORT = (
     "Log IUPM is normal between people, and between one person's samples; both sds are in log10. Each plate enters "
@@ -41,19 +42,17 @@ def cohort_report(
     if "half_life_months" in top.index:
         answer.append(f"The reservoir's half-life is {with_interval(top.loc['half_life_months'], unit=' months')}.")
     figure, (panel,) = panels(1, height=3.4)
-    place = (
-        samples["day"] / 365.25
-        if "day" in samples
-        else samples.groupby("id").cumcount() + 1
-        if samples.id.duplicated().any()
-        else samples.estimate.rank(method="first")
-    )
-    for own in list(samples.groupby("id").indices.values())[:200]:
-        panel.plot(
-            place.iloc[own], samples.estimate.iloc[own], "o-", color=BLUE, markersize=3, linewidth=0.5, alpha=0.6
-        )
+    axis = next((name for name in ("day", "visit") if name in samples), None)
+    if axis == "visit":
+        visits = in_order(samples.visit)
+        place = samples.visit.map(visits.index)
+        panel.set_xticks(range(len(visits)), visits)
+    else:
+        place = samples.day / 365.25 if axis else samples.estimate.rank(method="first")
+    for _, own in islice(samples.assign(place=place).sort_values("place").groupby("id"), 200):
+        panel.plot(own.place, own.estimate, "o-", color=BLUE, markersize=3, linewidth=0.5, alpha=0.6)
     panel.axhline(top.estimate["iupm"], color=GREY, linestyle="--")
-    panel.set(xlabel="years" if "day" in samples else "sample", ylabel="IUPM of each sample, fitted alone")
+    panel.set(xlabel="years" if axis == "day" else axis or "rank", ylabel="IUPM of each sample, fitted alone")
     log_axis(panel, "y")
     sections = [
         Section("Cohort", [_COHORT], [figure], [top.drop(columns=["id", "method"]).reset_index()]),
