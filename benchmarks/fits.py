@@ -135,7 +135,7 @@ def main():
         for method in ("hmc", "nuts"):
             report(f"macaques, {method}", our_rate(options.data, "seconds", method=method), "ESS/s", at_least=1000)
     else:
-        baselines = {"Stan": (0, 0.95), "Stan with the centring that hivjax learns": (16_000, 0.9)}
+        baselines = {"Stan": (0, 0.8), "Stan with the centring that hivjax learns": (16_000, 0.9)}
         stan = {
             name: stan_rate(options.data, DRAWS, *own) for name, own in baselines.items() if "CMDSTAN" in os.environ
         }

@@ -33,9 +33,10 @@ if not run.quick:
     run.table("recovery", both.groupby("quantity").agg(covered=("covered", "sum"), width=("width", "median")))
     figure, axes = panels(3, 3)
     for panel, (name, own) in zip(axes.flat, both.groupby("quantity"), strict=False):
+        own = np.log10(own[["truth", "estimate", "lower", "upper"]])
         panel.errorbar(own.truth, own.estimate, [own.estimate - own.lower, own.upper - own.estimate], fmt="o")
         panel.plot(*[own.truth.agg(["min", "max"])] * 2, color="grey")
-        panel.set(title=name, xlabel="true", ylabel="fitted", xscale="log", yscale="log")
+        panel.set(title=f"log10 {name}", xlabel="true", ylabel="fitted")
     explained = fit.summary.query("quantity == 'r_squared' and id != ''")
     axes[2, 2].plot(explained.id, explained.estimate, "o")
     axes[2, 2].set(title="R²", xlabel="patient")
