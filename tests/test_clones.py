@@ -183,12 +183,12 @@ def test_a_fit_recovers_the_spread_an_effect_and_the_half_life():
     result = hivjax.clones.fit(table, covariate="cell_type=B")
     assert result.passed and row(result, "equal_rates_p", "1").estimate < 1e-4
     sizes = table.groupby("year").reservoir_size.first()
-    truths = {
-        "net_rate_sd": 0.12,
-        "net_rate_effect[cell_type=B]": 0.15,
-        "half_life_years": -np.log(2) / np.polyfit(sizes.index, np.log(sizes), 1)[0],
-    }
-    for name, truth in truths.items():
+    # The half-life rests on a line through three sizes, 4 years apart and each good to 0.1 log10.
+    decay, error = -np.polyfit(sizes.index, np.log(sizes), 1)[0], 0.1 * np.log(10) / np.sqrt(32)
+    found = row(result, "half_life_years", "1")
+    rates = np.log(2) / np.array([found.upper, found.estimate, found.lower])
+    assert rates == pytest.approx(decay + error * np.array([-1.96, 0, 1.96]), abs=error / 2)
+    for name, truth in {"net_rate_sd": 0.12, "net_rate_effect[cell_type=B]": 0.15}.items():
         found = row(result, name, "1")
         assert abs(found.estimate - truth) < SIGMAS * (found.upper - found.lower) / 3.92 < 1.5 * truth, name
     assert row(result, "birth_sd", "1").caveat == "left to the prior" and not row(result, "net_rate_sd", "1").caveat
