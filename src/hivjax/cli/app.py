@@ -89,7 +89,7 @@ def repeat(
 
 def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that processes can share a GPU
-    # Imports and tracing make millions of objects that stay, and collecting among them takes a fifth of a short run.
+    # Imports and tracing make millions of objects that stay, so collecting among them only wastes time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     app()

@@ -67,11 +67,8 @@ def fate(data: Counts, posterior: Posterior) -> dict[str, np.ndarray]:
         draws[name].astype(float)[:, None] for name in ("birth_rate", "death_rate", "net_rate_sd", "birth_sd")
     )
     scores, shares = normal_mixture(10.0, 1.0, 181)
-    # Faster clones are commoner by now.
-    effect, in_births = (
-        spread * (scores - 10) + spread**2 * years[-1],
-        (birth_sd / np.maximum(spread, 1e-12)) ** 2,
-    )
+    effect = spread * (scores - 10) + spread**2 * years[-1]  # faster clones are commoner by now
+    in_births = (birth_sd / np.maximum(spread, 1e-12)) ** 2
     births = np.maximum(birth + in_births * effect, np.maximum(birth - death + effect, 0))
     common = np.maximum(birth, slope[:, None])
     with np.errstate(divide="ignore"):
