@@ -126,7 +126,7 @@ LONG = {
     "rebound calibrate": Feature(10, lambda n: {"cohorts": n}, "coverage[growth]", (0.7, 1), 4),
     "outgrowth cohort": Feature(20, lambda n: wells(n) | {"covariate": "visit"}, "iupm", (0.7, 3)),
     "clones fit": Feature(300, clones, "net_rate_sd", (0.05, 0.3)),
-    "clones power": Feature(10, lambda n: {"rate_sd": 0.2, "depth": 1000, "studies": n}, "power", (0.7, 1)),
+    "clones power": Feature(10, lambda n: {"rate_sd": 0.2, "depth": 1000, "studies": n}, "power", (0.8, 1)),
     "timing study": Feature(20, lambda n: {"scheme": "28:7", "people": n}, "coverage", (0.8, 1)),
     "timing fit": Feature(8, acute, "infection_day", (-20, -10), 4),
     "dynamics fit": Feature(8, interruptions, "eta", (0.6, 0.9), 4),

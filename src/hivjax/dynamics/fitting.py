@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from hivjax.dynamics import inference, options
 from hivjax.dynamics.hierarchy import Hierarchy
+from hivjax.dynamics.identifiability import distinct_notes
 from hivjax.dynamics.library import ModelSource, find_model
 from hivjax.dynamics.options import Numbers
 from hivjax.dynamics.outcome import fit_result
@@ -90,7 +91,7 @@ def fit(
     with progress("Fitting", None) as update:
         fits = inference.prepare(shaped, studies, effects, noise, seed, update)
         found = [one.identifiability for one in fits]
-        announce(dict.fromkeys(note for one in found for note in one.notes()))
+        announce(distinct_notes(found))
         products = tuple(dict.fromkeys(product for one in found for product in one.products))[: len(shaped.free)]
         hierarchy = Hierarchy(shaped, tuple(name for name, _ in effects), bool(study.rows.cd4.notna().any()), products)
         inference.draw_posteriors(hierarchy, fits, noise, settings, hardware, update)

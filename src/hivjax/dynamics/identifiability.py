@@ -1,5 +1,6 @@
 """Which combinations of parameters the visits cannot fix, from the sensitivities of the predicted values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import jax
@@ -41,6 +42,10 @@ class Identifiability:
         """The share of each typical value's prior variance that is left in `draws`: (draws, free parameters)."""
         sds = np.array([model.inputs[name].sd for name in model.free])
         return {name: np.var(draws @ row) / np.sum((sds * row) ** 2) for name, row in self.slopes.items() if row.any()}
+
+
+def distinct_notes(found: Iterable[Identifiability]) -> list[str]:
+    return list(dict.fromkeys(note for one in found for note in one.notes()))
 
 
 def _echelon(rows: np.ndarray) -> tuple[np.ndarray, list[int]]:

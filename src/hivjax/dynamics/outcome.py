@@ -9,6 +9,7 @@ import pandas as pd
 from hivjax.dynamics.accuracy import MAX_ERROR
 from hivjax.dynamics.declaration import Model
 from hivjax.dynamics.hierarchy import NOISE_PRIORS, correlated_pairs
+from hivjax.dynamics.identifiability import distinct_notes
 from hivjax.dynamics.inference import Effects, Fit
 from hivjax.dynamics.populations import KEPT_DRAWS, from_draws
 from hivjax.dynamics.study import LOAD, Study
@@ -95,11 +96,9 @@ def _correlations(model: Model, fits: Sequence[Fit]) -> pd.DataFrame:
     return pd.concat(tables, names=["level", "parameter"]).reset_index()
 
 
-def _notes(fits: Sequence[Fit]) -> list[str]:
-    notes = list(dict.fromkeys(note for fit in fits for note in fit.identifiability.notes()))
-    left, unfixed = pd.DataFrame([fit.left_to_prior for fit in fits]).median(), fits[0].identifiability.unfixed
+def _prior_notes(left: pd.Series, unfixed: list[str]) -> list[str]:
     weak = [name for name in left.index[left > 0.5] if name not in unfixed and name != "r0_on_therapy"]
-    return notes + [f"These rest more on their priors than on the data: {', '.join(weak)}."] * bool(weak)
+    return [f"These rest more on their priors than on the data: {', '.join(weak)}."] * bool(weak)
 
 
 def fit_result(
@@ -121,17 +120,19 @@ def fit_result(
         posterior, list(study.people.index), terms, pointwise, rows[["id", "day", "viral_load", "censored"]]
     )
     correlations = _correlations(model, fits)
+    fixing = distinct_notes(fit.identifiability for fit in fits)
+    left = pd.DataFrame([fit.left_to_prior for fit in fits]).median().rename_axis("quantity")
     run = {
         "model": model.name,
         "declaration": recordable(model),
         "diagnostics": recordable(checks if per_person else checks[0]),
         "failures": failures,
-        "notes": _notes(fits),
+        "notes": fixing + _prior_notes(left, fits[0].identifiability.unfixed),
     }
 
     def describe() -> Any:
         from hivjax.dynamics.reports.fit import fit_report  # deferred: matplotlib is slow to import
 
-        return fit_report(model, study, fits, summary, draws, checks, correlations)
+        return fit_report(model, study, fits, summary, draws, checks, correlations, fixing, left)
 
     return Result(summary, draws, {"visits": study.table(), "correlations": correlations}, run, describe)

@@ -32,7 +32,7 @@ def in_order(levels: Collection[str], first: Collection[str] = _REFERENCE_LEVELS
     def key(level: str) -> tuple[bool, str]:
         return level.casefold() not in first, re.sub(r"\d+", lambda digits: digits[0].zfill(12), level)
 
-    return sorted(set(levels), key=key)
+    return sorted(dict.fromkeys(levels), key=key)
 
 
 def per_person(column: pd.Series, ids: pd.Series, *, required: bool = True) -> pd.Series:

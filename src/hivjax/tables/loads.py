@@ -79,8 +79,8 @@ def labels(cells: pd.Series) -> pd.Series:
     if (text == "").any():
         raise InputError(f"Column {cells.name} is empty in {describe_rows(cells[text == ''])}. Fill in every row.")
     spellings = pd.Series(text.unique())
-    plain = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    if (clash := spellings[plain.duplicated(keep=False)]).size:
+    folded = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    if (clash := spellings[folded.duplicated(keep=False)]).size:
         raise InputError(
             f"Column {cells.name} has {', '.join(clash[:4])}, which differ only in case or form. Use one spelling."
         )

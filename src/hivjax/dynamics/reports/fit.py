@@ -78,6 +78,8 @@ def fit_report(
     draws: xr.DataTree,
     checks: list[dict[str, Any]],
     correlations: pd.DataFrame,
+    fixing: list[str],
+    left: pd.Series,
 ) -> Report:
     top = summary[summary.id == ""]
     people = summary[summary.id != ""].pivot_table("estimate", "id", "quantity", sort=False).rename_axis(columns=None)
@@ -85,13 +87,10 @@ def fit_report(
         "Medians and 95 % intervals. A name ending in _sd is the sd between people of the log (or logit); an effect "
         "is the % change (of the odds, for a fraction) per unit of the covariate."
     )
-    left = pd.DataFrame([fit.left_to_prior for fit in fits]).median().rename_axis("quantity")
-    fixing = list(dict.fromkeys(note for fit in fits for note in fit.identifiability.notes())) or [
-        "The sensitivities show no combination of parameters that the visits cannot fix at all."
+    on_fixing = [
+        *(fixing or ["The sensitivities show no combination of parameters that the visits cannot fix at all."]),
+        "The table gives the share of each typical value's prior variance that is left: near 1, the prior decides.",
     ]
-    fixing.append(
-        "The table gives the share of each typical value's prior variance that is left: near 1, the prior decides."
-    )
     matrices = {
         f"Posterior correlations, {level}": table.drop(columns="level").set_index("parameter")
         for level, table in correlations.groupby("level", sort=False)
@@ -112,7 +111,7 @@ def fit_report(
         *_checks(model, study, fits),
         Section(
             "What the data can fix",
-            fixing,
+            on_fixing,
             [figures.correlation_figure(matrices)],
             [left.round(3).rename("share left").reset_index()],
         ),
